@@ -1,0 +1,1 @@
+"""How a model becomes a bundle: ONNX builders, importers and verification."""

@@ -1,0 +1,1 @@
+"""What a model is: layers, their gradients, networks and training."""

@@ -1,0 +1,45 @@
+"""The `stapes` command. Each subcommand is a module with `add_arguments` and `run`."""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from stapes.errors import StapesError
+
+COMMANDS = {
+    "serve": "serve speech recognition over websockets and HTTP",
+    "transcribe": "turn recordings into text or subtitles",
+    "listen": "show live captions from the microphone or a file",
+    "eval": "measure the word error rate on a manifest",
+    "bench": "find how many real-time streams this machine holds",
+    "info": "describe a model and how it runs here",
+    "export": "make a bundle from a trained model",
+    "lm": "build a lexicon and language model from text or an ARPA file",
+    "prepare": "turn manifests into packed training data",
+    "train": "train or fine-tune a model",
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else list(arguments)
+    parser = argparse.ArgumentParser(prog="stapes", description="Streaming speech recognition.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    try:
+        for name, summary in COMMANDS.items():
+            subparser = commands.add_parser(name, help=summary, description=summary)
+            # Only the chosen command is imported, which keeps start-up short.
+            if arguments[:1] == [name]:
+                command = importlib.import_module(f"stapes.cli.{name}")
+                command.add_arguments(subparser)
+        options = parser.parse_args(arguments)
+        return int(command.run(options) or 0)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (StapesError, OSError) as error:
+        print(f"stapes: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
