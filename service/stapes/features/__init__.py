@@ -1,0 +1,5 @@
+"""From samples to the frames that a model takes."""
+
+from stapes.features.config import FeatureConfig
+
+__all__ = ["FeatureConfig"]

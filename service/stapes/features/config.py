@@ -1,0 +1,171 @@
+"""How a model wants its input: the `features` entry of a bundle's manifest."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from typing import Any, Self
+
+from stapes.errors import ModelError
+
+KINDS = ("fbank", "spectrogram", "samples", "external")
+WINDOWS = ("povey", "hamming", "hann", "periodic_hamming", "periodic_hann", "rectangular")
+EDGES = ("snip", "mirror", "center_zeros", "center_reflect", "context")
+NORMALIZATIONS = ("none", "fixed", "running_mean", "running_scalar", "utterance")
+
+_CHOICES = {"kind": KINDS, "window": WINDOWS, "edges": EDGES, "normalization": NORMALIZATIONS}
+_COUNTS = {
+    "sample_rate": (1000, 192_000),
+    "bins": (1, 16384),
+    "window_length": (1, 16384),
+    "shift": (1, 16384),
+    "prior_frames": (0, 10**9),
+    "memory_frames": (1, 10**9),
+}
+_NUMBERS = {
+    "sample_scale": (1e-6, 65536.0),
+    "preemphasis": (0.0, 1.0),
+    "low_hz": (0.0, 96_000.0),
+    "high_hz": (-96_000.0, 96_000.0),
+    "log_floor": (1e-37, 1e9),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class FeatureConfig:
+    """The defaults are Kaldi's filter bank without dither. Lengths are in samples.
+
+    Kinds:
+        fbank: log mel energies.
+        spectrogram: ln(1 + magnitude) of an FFT as long as the window.
+        samples: each window as it is.
+        external: clients send frames ready-made, each worth `shift` samples of time.
+
+    Edges:
+        snip: whole windows only (Kaldi's `snip_edges`).
+        mirror: Kaldi without `snip_edges`.
+        center_zeros, center_reflect: frame t is centred on sample t x shift, as in librosa.
+        context: a frame is `shift` new samples after older ones; zeros fill both ends.
+
+    Normalisations, for frame t = 1, 2, ... and n = min(t + prior_frames, memory_frames):
+        fixed: (x - mean) / std.
+        running_mean: m starts at `mean`; m += (x - m) / n; the output is (x - m) / std.
+        running_scalar: one mean and one deviation over all bins, both tracked in that way.
+        utterance: one mean and one deviation over the whole recording, so it cannot stream.
+    """
+
+    kind: str = "fbank"
+    sample_rate: int = 16000
+    bins: int = 80  # the width of a frame
+    window_length: int = 400
+    shift: int = 160
+    window: str = "povey"
+    edges: str = "snip"
+    sample_scale: float = 32768.0  # multiplies samples in [-1, 1]
+    preemphasis: float = 0.97  # this and the next four apply to fbank only
+    remove_dc: bool = True
+    low_hz: float = 20.0
+    high_hz: float = 0.0  # zero or less counts down from half the sample rate
+    log_floor: float = 1.1920928955078125e-07
+    normalization: str = "none"
+    mean: tuple[float, ...] = ()  # a value per bin, or one for all; none means 0
+    std: tuple[float, ...] = ()  # likewise; none means 1
+    prior_frames: int = 30
+    memory_frames: int = 500
+
+    def __post_init__(self) -> None:
+        for name, choices in _CHOICES.items():
+            value = getattr(self, name)
+            _require(value in choices, name, f"one of {', '.join(choices)}", value)
+        for name, (low, high) in _COUNTS.items():
+            value = getattr(self, name)
+            is_valid = type(value) is int and low <= value <= high
+            _require(is_valid, name, f"a whole number from {low} to {high}", value)
+        for name, (least, most) in _NUMBERS.items():
+            value = getattr(self, name)
+            is_valid = isinstance(value, int | float) and least <= value <= most
+            _require(is_valid, name, f"a number from {least:g} to {most:g}", value)
+        _require(isinstance(self.remove_dc, bool), "remove_dc", "true or false", self.remove_dc)
+        object.__setattr__(self, "mean", self._per_bin("mean"))
+        object.__setattr__(self, "std", self._per_bin("std"))
+        smallest = min(self.std, default=1.0)
+        _require(smallest > 1e-20, "std", "above zero", smallest)
+        self._check_geometry()
+
+    def _per_bin(self, name: str) -> tuple[float, ...]:
+        expected = f"a list of 1 or {self.bins} finite numbers"
+        try:
+            values = tuple(float(value) for value in getattr(self, name))
+        except (TypeError, ValueError, OverflowError):
+            raise ModelError(f"features.{name} must be {expected}") from None
+        is_finite = all(math.isfinite(value) and abs(value) < 1e20 for value in values)
+        if not is_finite or len(values) not in (0, 1, self.bins):
+            raise ModelError(f"features.{name} must be {expected}; it has {len(values)} values")
+        return values
+
+    def _check_geometry(self) -> None:
+        if self.kind == "external":
+            return
+        length = self.window_length
+        _require(self.shift <= length, "shift", f"at most window_length ({length})", self.shift)
+        if self.kind == "fbank":
+            _require(length >= 8, "window_length", "at least 8", length)
+            is_valid = self.low_hz < self.top_hz <= self.sample_rate / 2
+            _require(is_valid, "high_hz", "between low_hz and half the sample rate", self.high_hz)
+        else:
+            bins = length if self.kind == "samples" else length // 2 + 1
+            _require(self.bins == bins, "bins", f"{bins} for this window", self.bins)
+        if self.kind == "spectrogram":
+            _require(length % 2 == 0, "window_length", "even", length)
+
+    @classmethod
+    def spectrogram(cls, window_length: int = 320, shift: int = 160, **more: Any) -> Self:
+        """deepspeech.pytorch's features, before normalisation unless `more` sets one."""
+        settings = {"window": "periodic_hamming", "edges": "center_zeros", "sample_scale": 1.0}
+        bins = window_length // 2 + 1
+        return cls(
+            kind="spectrogram", bins=bins, window_length=window_length, shift=shift,
+            **settings | more,
+        )  # fmt: skip
+
+    @classmethod
+    def samples(cls, shift: int = 512, context: int = 64, **more: Any) -> Self:
+        """Raw windows, as silero-vad takes them: `context` old samples, then `shift` new ones."""
+        settings = {"window": "rectangular", "edges": "context", "sample_scale": 1.0}
+        length = context + shift
+        return cls(
+            kind="samples", bins=length, window_length=length, shift=shift, **settings | more
+        )
+
+    @property
+    def top_hz(self) -> float:
+        return self.high_hz if self.high_hz > 0 else self.sample_rate / 2 + self.high_hz
+
+    @property
+    def frame_seconds(self) -> float:
+        return self.shift / self.sample_rate
+
+    def to_json(self) -> dict[str, Any]:
+        return dataclasses.asdict(self) | {"mean": list(self.mean), "std": list(self.std)}
+
+    @classmethod
+    def from_json(cls, entry: object) -> Self:
+        """Reads a manifest's entry. What it leaves out takes the default of its kind."""
+        if not isinstance(entry, dict):
+            raise ModelError(f"features must be an object, not {type(entry).__name__}")
+        for name in entry:
+            if name not in cls.__dataclass_fields__:
+                known = ", ".join(cls.__dataclass_fields__)
+                raise ModelError(f"features has no setting {name!r}; it has {known}")
+        kind = entry.get("kind")
+        if kind not in ("spectrogram", "samples"):
+            return cls(**entry)
+        base = cls.spectrogram() if kind == "spectrogram" else cls.samples()
+        length = entry.get("window_length", base.window_length)
+        if type(length) is int:
+            entry = {"bins": length if kind == "samples" else length // 2 + 1} | entry
+        return dataclasses.replace(base, **entry)
+
+
+def _require(holds: bool, name: str, expected: str, value: object) -> None:
+    if not holds:
+        raise ModelError(f"features.{name} must be {expected}, not {value!r:.60}")

@@ -1,0 +1,1 @@
+"""Audio in, events out: one stream, and the engine that steps many as batches."""

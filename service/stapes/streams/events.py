@@ -1,0 +1,138 @@
+"""What a stream reports. Times are seconds from the stream's first sample."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stapes.errors import StapesError
+from stapes.search import Alternative as Alternative
+from stapes.search import Word as Word
+
+Reason: TypeAlias = Literal["pause", "length", "flush", "end"]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Clip:
+    """The audio of an utterance and of the pause before it, kept for a second pass."""
+
+    samples: NDArray[np.float32]  # mono, in [-1, 1]
+    sample_rate: int
+    start: float
+
+
+@dataclass(frozen=True, slots=True)
+class Partial:
+    """The best guess at the open utterance. It replaces the previous one."""
+
+    text: str
+    processed: float  # the seconds of input that the result rests on
+    words: tuple[Word, ...] = ()  # filled only with the option `partial_words`
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    processed: float
+
+
+@dataclass(frozen=True, slots=True)
+class Final:
+    """A finished utterance. It has at least one word and never changes."""
+
+    text: str
+    start: float
+    end: float
+    processed: float
+    words: tuple[Word, ...]
+    reason: Reason = "end"
+    alternatives: tuple[Alternative, ...] = ()  # best first, when asked for
+    refined: bool | None = None  # None without a second pass; False where it was skipped
+    channel: int = 0
+    audio: Clip | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def confidence(self) -> float:
+        return sum(word.confidence for word in self.words) / max(len(self.words), 1)
+
+
+@dataclass(frozen=True, slots=True)
+class SpeechStart:
+    time: float
+    processed: float
+
+
+@dataclass(frozen=True, slots=True)
+class SpeechEnd:
+    """Comes just before the final that closes a stretch of speech."""
+
+    time: float
+    processed: float
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Output:
+    """One step of a model that has no search."""
+
+    values: NDArray[Any]  # [frames, width]
+    start: float  # the time of the first frame
+    processed: float
+
+
+Event: TypeAlias = Partial | Progress | Final | SpeechStart | SpeechEnd | Output
+
+
+@dataclass(frozen=True, slots=True)
+class Synced:
+    """The engine has given every event of the audio pushed before `Handle.sync`."""
+
+    processed: float
+
+
+@dataclass(frozen=True, slots=True)
+class Flushed:
+    """A `Handle.flush` is complete. Its final, if there were words, came just before."""
+
+    processed: float
+
+
+@dataclass(frozen=True, slots=True)
+class Saved:
+    """The answer to `Handle.snapshot`."""
+
+    snapshot: bytes = field(repr=False)
+    offset: int  # the input bytes that it covers, counted from the stream's start
+
+
+@dataclass(frozen=True, slots=True)
+class Done:
+    """The last notice of a stream that finished."""
+
+    duration: float
+
+
+@dataclass(frozen=True, slots=True)
+class Failed:
+    """The last notice of a stream that broke."""
+
+    error: StapesError
+
+
+Notice: TypeAlias = Event | Synced | Flushed | Saved | Done | Failed
+
+
+@dataclass(frozen=True, slots=True)
+class Transcript:
+    """The result for a whole recording."""
+
+    duration: float
+    utterances: tuple[Final, ...] = ()
+    outputs: NDArray[Any] | None = field(default=None, compare=False)  # of a model with no search
+
+    @property
+    def text(self) -> str:
+        return " ".join(utterance.text for utterance in self.utterances)
+
+    @property
+    def words(self) -> tuple[Word, ...]:
+        return tuple(word for utterance in self.utterances for word in utterance.words)

@@ -1,0 +1,126 @@
+"""The settings of one stream, checked once, whichever route they come by."""
+
+import dataclasses
+import difflib
+import numbers
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from stapes.audio import pcm
+from stapes.errors import OptionError
+from stapes.search import SearchOptions
+
+ENCODINGS = (*pcm.SAMPLE_BYTES, "features")
+
+_RANGES = {
+    "sample_rate": (8000, 192_000),
+    "channels": (1, 32),
+    "alternatives": (0, 20),
+    "endpoint_ms": (0, 60_000),
+    "max_utterance_ms": (2000, 120_000),
+}
+_SWITCHES = ("partials", "partial_words", "progress", "speech_events", "format", "keep_audio")
+_TRUTH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class StreamOptions:
+    sample_rate: int = 16000
+    encoding: str = "pcm_s16le"  # of bytes; `features` is float32 frames in place of audio
+    channels: int = 1  # interleaved
+    channel: int | None = None  # the one to recognise; None mixes them
+    hotwords: Sequence[str] = ()  # `text`, `text:boost` or `text /UNITS/:boost`
+    hotword_boost: float = 1.0  # a multiple of the bundle's tuned strength
+    phrases: Sequence[str] = ()  # when given, the only things that can be recognised
+    alternatives: int = 0  # how many hypotheses each final lists
+    endpoint_ms: int = 600  # the pause that ends an utterance; 0 means that no pause does
+    max_utterance_ms: int = 20_000  # past this, the settled words go out as a final
+    partials: bool = True
+    partial_words: bool = False
+    progress: bool = False
+    speech_events: bool = False
+    format: bool = False  # capitals, full stops and digits in finals
+    refine: bool | None = None  # None takes the second pass wherever one is loaded
+    keep_audio: bool = False  # each final carries its audio
+
+    def __post_init__(self) -> None:
+        for name, (low, high) in _RANGES.items():
+            object.__setattr__(self, name, _whole_number(name, getattr(self, name), low, high))
+        if self.channel is not None:
+            channel = _whole_number("channel", self.channel, 0, self.channels - 1)
+            object.__setattr__(self, "channel", channel)
+        if not isinstance(self.encoding, str) or self.encoding not in ENCODINGS:
+            raise OptionError(
+                f"encoding must be one of {', '.join(ENCODINGS)}, not {_shown(self.encoding)}"
+            )
+        for name in (*_SWITCHES, "refine"):
+            value = getattr(self, name)
+            if not isinstance(value, bool) and (name, value) != ("refine", None):
+                raise OptionError(f"{name} must be true or false, not {_shown(value)}")
+        for name in ("hotwords", "phrases"):
+            object.__setattr__(self, name, _texts(name, getattr(self, name)))
+        self.for_search()
+
+    def for_search(self) -> SearchOptions:
+        return SearchOptions(
+            tuple(self.hotwords), self.hotword_boost, tuple(self.phrases), self.alternatives
+        )
+
+    def updated(self, /, **changes: Any) -> Self:
+        """A copy with some options changed. An unknown name is an `OptionError`."""
+        for name in changes:
+            if name not in self.__dataclass_fields__:
+                raise _unknown(name, self.__dataclass_fields__)
+        return dataclasses.replace(self, **changes) if changes else self
+
+    @classmethod
+    def from_query(cls, pairs: Iterable[tuple[str, str]]) -> Self:
+        """Reads options given as text. `hotword` and `phrase` may repeat."""
+        switches = {*_SWITCHES, "refine"} - {"keep_audio"}
+        values: dict[str, Any] = {"hotwords": [], "phrases": []}
+        for name, text in pairs:
+            if name in ("hotword", "phrase"):
+                values[name + "s"].append(text)
+            elif name in switches:
+                values[name] = _TRUTH.get(text.lower(), text)
+            elif name in _RANGES or name == "channel":
+                values[name] = int(text) if re.fullmatch(r"-?[0-9]{1,9}", text) else text
+            elif name == "hotword_boost":
+                values[name] = float(text) if re.fullmatch(r"[0-9]*\.?[0-9]+", text) else text
+            elif name == "encoding":
+                values[name] = text
+            else:
+                others = ("hotword", "hotword_boost", "phrase", "channel", "encoding")
+                raise _unknown(name, (*others, *switches, *_RANGES))
+        return cls(**values)
+
+
+def _shown(value: object) -> str:
+    text = repr(value)
+    return text if len(text) <= 60 else text[:57] + "..."
+
+
+def _unknown(name: str, known: Iterable[str]) -> OptionError:
+    names = sorted(known)
+    close = difflib.get_close_matches(name[:60], names, n=1)
+    hint = f"did you mean {close[0]}?" if close else f"the options are {', '.join(names)}"
+    return OptionError(f"unknown option {_shown(name)}; {hint}")
+
+
+def _whole_number(name: str, value: Any, low: int, high: int) -> int:
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not is_number or not low <= value <= high or value != int(value):
+        raise OptionError(
+            f"{name} must be a whole number from {low} to {high}, not {_shown(value)}"
+        )
+    return int(value)
+
+
+def _texts(name: str, entries: Any) -> tuple[str, ...]:
+    if isinstance(entries, str):
+        return (entries,)
+    if not isinstance(entries, Iterable) or isinstance(entries, bytes | dict):
+        raise OptionError(f"{name} must be a list of texts, not {_shown(entries)}")
+    return tuple(entries)
