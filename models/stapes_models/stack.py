@@ -5,7 +5,7 @@ Training and the importers make stacks; export and the NumPy reference read them
 """
 
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from numpy.typing import NDArray
 
@@ -31,7 +31,35 @@ class Linear:
 
 @dataclass(frozen=True)
 class Activation:
+    """An element-wise function. With a for alpha and b for beta, the names are:
+
+    identity, tanh, relu, sigmoid, softsign, softplus
+    hard_sigmoid      min(1, max(0, 0.2 x + 0.5))
+    affine            a x + b
+    leaky_relu        a x where x < 0
+    thresholded_relu  x where x > a, else 0
+    scaled_tanh       a tanh(b x)
+    elu               a (exp(x) - 1) where x < 0
+    swish             x sigmoid(x - b)
+    clamp             min(b, max(a, x))
+    """
+
     name: str
+    alpha: float = 0.0
+    beta: float = 0.0
+
+
+IDENTITY = Activation("identity")
+SIGMOID = Activation("sigmoid")
+TANH = Activation("tanh")
+
+
+@dataclass(frozen=True)
+class Affine:
+    """x * scale + bias, for each value of a frame: batch norm at inference, or fixed statistics."""
+
+    scale: Weights
+    bias: Weights
 
 
 @dataclass(frozen=True)
@@ -39,6 +67,13 @@ class LayerNorm:
     scale: Weights
     bias: Weights
     epsilon: float = 1e-5
+
+
+@dataclass(frozen=True)
+class RmsNorm:
+    """x / sqrt(mean(x ** 2) + epsilon) over a frame."""
+
+    epsilon: float
 
 
 @dataclass(frozen=True)
@@ -58,6 +93,20 @@ class Lstmp:
     cell_clip: float = 0.0
     projection_clip: float = 0.0
     forget_bias: float = 0.0
+    gate_activation: Activation = SIGMOID
+    candidate_activation: Activation = TANH
+    cell_activation: Activation = TANH
+    projection_activation: Activation = IDENTITY  # applied before projection_clip
+    reverse: bool = False  # runs from the last frame to the first, so it cannot stream
+
+
+@dataclass(frozen=True)
+class Bidirectional:
+    """Two layers on one input, summed or joined with `forward` first."""
+
+    forward: Lstmp
+    backward: Lstmp  # with reverse set
+    merge: Literal["concat", "sum"] = "concat"
 
 
 @dataclass(frozen=True)
@@ -73,5 +122,15 @@ class LogSoftmax:
 
 
 Layer: TypeAlias = (
-    Conv2d | Linear | Activation | LayerNorm | RowConv | Lstmp | Residual | LogSoftmax
+    Conv2d
+    | Linear
+    | Activation
+    | Affine
+    | LayerNorm
+    | RmsNorm
+    | RowConv
+    | Lstmp
+    | Bidirectional
+    | Residual
+    | LogSoftmax
 )
