@@ -1,0 +1,190 @@
+"""Reading and writing a bundle's folder."""
+
+import hashlib
+import os
+import shutil
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from stapes.bundle.locate import MANIFEST, locate
+from stapes.bundle.manifest import Manifest, plain_name
+from stapes.errors import ModelError
+
+MODEL = "model.onnx"
+TOKENS = "tokens.txt"
+
+Files = Mapping[str, bytes | Path]
+
+_SAMPLED_BYTES = 2**20
+_STAGING = ".stapes-staging-"
+
+
+@dataclass(frozen=True)
+class Bundle:
+    folder: Path
+    manifest: Manifest
+    tokens: tuple[str, ...]  # empty if the model's outputs are served raw
+
+    @classmethod
+    def load(cls, model: str | os.PathLike[str] | None = None) -> "Bundle":
+        """Opens a folder, `hf:owner/name`, or with None the embedded model."""
+        folder = locate(model)
+        try:
+            text = _existing_file(folder, MANIFEST).read_bytes()
+            manifest = Manifest.from_json(text, str(folder / MANIFEST))
+            _existing_file(folder, MODEL)
+            for name, checksum in manifest.checksums.items():
+                if _checksum(_existing_file(folder, name)) != checksum:
+                    raise ModelError(
+                        f"{folder / name} is damaged: it does not match its checksum in "
+                        f"{MANIFEST}. Copy or export the bundle again"
+                    )
+            return cls(folder, manifest, _read_tokens(folder, manifest))
+        except OSError as error:
+            raise ModelError(f"cannot read the bundle {folder}: {error}") from None
+
+    @property
+    def model_path(self) -> Path:
+        return self.folder / MODEL
+
+    def path(self, name: str) -> Path:
+        """A file that the manifest names. It exists, and lies in the bundle."""
+        return _existing_file(self.folder, name)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Tells bundles apart wherever they lie. Large search files count by size and ends."""
+        digest = hashlib.sha256(self.manifest.to_json().encode())
+        digest.update("\n".join(self.tokens).encode())
+        if MODEL not in self.manifest.checksums:
+            digest.update(_checksum(self.model_path).encode())
+        for value in self.manifest.search.values():
+            try:
+                path = self.path(value)
+            except ModelError:
+                continue  # a setting, not a file
+            size = path.stat().st_size
+            with path.open("rb") as file:
+                digest.update(b"%d:" % size + file.read(_SAMPLED_BYTES))
+                file.seek(max(file.tell(), size - _SAMPLED_BYTES))
+                digest.update(file.read())
+        return digest.hexdigest()[:32]
+
+    def save(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        search: Mapping[str, Any] | None = None,
+        files: Files | None = None,
+    ) -> "Bundle":
+        """Writes a copy, in place if asked, with another search or with added or replaced files."""
+        manifest = self.manifest if search is None else replace(self.manifest, search=search)
+        present = {
+            path.name: path
+            for path in self.folder.iterdir()
+            if path.is_file() and path.name != MANIFEST and not path.name.startswith(".")
+        }
+        return write_bundle(folder, manifest, {**present, **(files or {})})
+
+
+def write_bundle(folder: str | os.PathLike[str], manifest: Manifest, files: Files) -> Bundle:
+    with staged_bundle(folder, manifest, files):
+        pass
+    return Bundle.load(Path(folder))
+
+
+@contextmanager
+def staged_bundle(
+    folder: str | os.PathLike[str], manifest: Manifest, files: Files
+) -> Iterator[Bundle]:
+    """Writes a bundle aside, lends it for checks, and moves it in if they all pass.
+
+    An older bundle there is replaced, and any other files that lie with it are kept.
+    """
+    target = check_destination(folder)
+    # An existing folder may be a mount point, and a rename cannot cross into one.
+    staging = (target if target.exists() else target.parent) / f"{_STAGING}{uuid.uuid4().hex[:8]}"
+    staging.mkdir(parents=True)
+    try:
+        for name, content in files.items():
+            path = staging / plain_name(name, "the bundle")
+            if isinstance(content, bytes):
+                path.write_bytes(content)
+            else:
+                shutil.copyfile(content, path)
+        checksums = {name: _checksum(staging / name) for name in files if name.endswith(".onnx")}
+        text = replace(manifest, checksums=checksums).to_json()
+        Manifest.from_json(text)  # here, so that an error does not speak of the staging folder
+        (staging / MANIFEST).write_text(text, "utf-8", newline="\n")
+        yield Bundle.load(staging)
+        _move_in(staging, target)
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+def check_destination(folder: str | os.PathLike[str]) -> Path:
+    """Refuses a place that holds anything but a bundle."""
+    target = Path(folder).resolve()
+    if target.exists() and not _replaceable(target):
+        raise ModelError(f"{folder} exists and is not a bundle; choose a new or empty folder")
+    return target
+
+
+def encode_tokens(tokens: Sequence[str]) -> bytes:
+    for number, token in enumerate(tokens):
+        if not isinstance(token, str) or not token or "\n" in token or "\r" in token:
+            raise ModelError(f"token {number} is {token!r}; a token is text on one line")
+    return "".join(f"{token}\n" for token in tokens).encode()
+
+
+def _replaceable(folder: Path) -> bool:
+    try:
+        if not all(path.name.startswith(_STAGING) for path in folder.iterdir()):
+            Manifest.from_json((folder / MANIFEST).read_bytes())
+    except (OSError, ModelError):
+        return False
+    return True
+
+
+def _move_in(staging: Path, target: Path) -> None:
+    if not target.exists():
+        staging.rename(target)
+        return
+    # A server that has the old files mapped keeps them, and checksums expose a torn update.
+    for path in sorted(staging.iterdir(), key=lambda path: path.name == MANIFEST):
+        path.replace(target / path.name)
+
+
+def _existing_file(folder: Path, name: str) -> Path:
+    path = folder / plain_name(name, folder / MANIFEST)
+    if not path.is_file():
+        raise ModelError(f"the bundle {folder} lacks the file {name}")
+    return path
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _read_tokens(folder: Path, manifest: Manifest) -> tuple[str, ...]:
+    kind = manifest.search["kind"]
+    if kind == "raw":
+        return ()
+    path = _existing_file(folder, TOKENS)
+    try:
+        tokens = tuple(path.read_text("utf-8-sig").removesuffix("\n").split("\n"))
+    except UnicodeDecodeError as error:
+        raise ModelError(f"{path} is not UTF-8 text: {error}") from None
+    if "" in tokens:
+        raise ModelError(f"{path}: line {tokens.index('') + 1} is empty; each holds one token")
+    if kind.startswith("ctc") and len(tokens) != manifest.output_size:
+        raise ModelError(
+            f"{path} has {len(tokens)} tokens, but the model gives {manifest.output_size} scores"
+        )
+    return tokens

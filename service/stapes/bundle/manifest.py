@@ -1,0 +1,139 @@
+"""manifest.json: all that a runtime must know to step a bundle's graph."""
+
+import json
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stapes.bundle.fields import Fields
+from stapes.errors import ModelError
+
+VERSION = 1
+STATE_TYPES = ("float32", "float16", "int32", "int64")
+
+# A damaged number must not make each stream ask for gigabytes.
+_MOST_VALUES = 2**26
+_MOST_FRAMES = 2**16
+
+
+@dataclass(frozen=True)
+class State:
+    """A tensor that each step takes as `name` and returns as `output_name`, batch axis first."""
+
+    name: str
+    output_name: str
+    shape: tuple[int, ...]  # of one stream
+    dtype: str = "float32"
+    initial: float = 0.0
+
+    def initial_value(self, batch: int = 1) -> NDArray[Any]:
+        return np.full((batch, *self.shape), self.initial, self.dtype)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    name: str
+    licence: str
+    features: Mapping[str, Any]
+    search: Mapping[str, Any]
+    feature_size: int
+    output_size: int
+    chunk_frames: int  # feature frames that a step takes
+    output_frames: int  # frames that a step gives
+    delay_frames: int = 0  # the lookahead: so many of a stream's first outputs mean nothing
+    length_offset: int = 0  # see output_length
+    states: tuple[State, ...] = ()
+    max_batch: int | None = None
+    offline_reason: str | None = None  # why the graph needs a whole recording in one step
+    checksums: Mapping[str, str] = field(default_factory=dict)  # SHA-256 by file name
+
+    @property
+    def stride(self) -> int:
+        """Feature frames for each output frame."""
+        return self.chunk_frames // self.output_frames
+
+    def output_length(self, feature_frames: int) -> int:
+        """The output frames of a whole recording, not counting the delay."""
+        if feature_frames <= 0:
+            return 0
+        return max(0, (feature_frames + self.length_offset) // self.stride)
+
+    def offline_frames(self, feature_frames: int) -> int:
+        """The padded length at which one step gives every output of a recording."""
+        outputs = self.output_length(feature_frames) + self.delay_frames
+        return self.stride * max(1, outputs, math.ceil(feature_frames / self.stride))
+
+    def to_json(self) -> str:
+        return json.dumps({"version": VERSION, **asdict(self)}, indent=2) + "\n"
+
+    @classmethod
+    def from_json(cls, text: str | bytes, where: str = "the manifest") -> "Manifest":
+        """Unknown fields are ignored: whatever a reader must not miss raises the version."""
+        fields = Fields.parse(text, where)
+        version = fields.integer("version", least=1)
+        if version > VERSION:
+            raise ModelError(
+                f"{where} has version {version}, and this stapes reads up to version {VERSION}; "
+                "upgrade stapes"
+            )
+        search = fields.object("search")
+        search.text("kind")
+        checksums = fields.object("checksums", {})
+        manifest = cls(
+            name=fields.text("name"),
+            licence=fields.text("licence"),
+            features=fields.object("features").values,
+            search=search.values,
+            feature_size=fields.integer("feature_size", least=1, most=_MOST_VALUES),
+            output_size=fields.integer("output_size", least=1, most=_MOST_VALUES),
+            chunk_frames=fields.integer("chunk_frames", least=1, most=_MOST_FRAMES),
+            output_frames=fields.integer("output_frames", least=1, most=_MOST_FRAMES),
+            delay_frames=fields.integer("delay_frames", 0, most=_MOST_FRAMES),
+            length_offset=fields.integer(
+                "length_offset", 0, least=-_MOST_FRAMES, most=_MOST_FRAMES
+            ),
+            states=tuple(_read_state(state) for state in fields.objects("states", [])),
+            max_batch=fields.integer("max_batch", least=1) if fields.has("max_batch") else None,
+            offline_reason=fields.text("offline_reason") if fields.has("offline_reason") else None,
+            checksums={plain_name(name, where): checksums.text(name) for name in checksums.values},
+        )
+        if not manifest.name:
+            fields.refuse("name", "at least one character")
+        if manifest.chunk_frames % manifest.output_frames:
+            fields.refuse("chunk_frames", f"a multiple of {manifest.output_frames} output frames")
+        if manifest.chunk_frames * manifest.feature_size > _MOST_VALUES:
+            fields.refuse("feature_size", f"small enough for {_MOST_VALUES} values a step")
+        tensors = ["features", "lengths", "output"]
+        for state in manifest.states:
+            for name in (state.name, state.output_name):
+                if name in tensors:
+                    raise ModelError(f"{where} names the tensor {name!r} twice")
+                tensors.append(name)
+        return manifest
+
+
+def plain_name(name: object, where: object) -> str:
+    """Returns a file name that cannot lead out of its folder on any system."""
+    if not isinstance(name, str) or not re.fullmatch(r"\w[\w.+ -]{0,199}", name, re.ASCII):
+        raise ModelError(f"{where} names {name!r}, which is not a plain file name in the bundle")
+    return name
+
+
+def _read_state(fields: Fields) -> State:
+    state = State(
+        name=fields.text("name"),
+        output_name=fields.text("output_name"),
+        shape=fields.integers("shape", least=1),
+        dtype=fields.choice("dtype", STATE_TYPES, "float32"),
+        initial=fields.number("initial", 0.0),
+    )
+    if len(state.shape) > 8 or math.prod(state.shape) > _MOST_VALUES:
+        fields.refuse("shape", f"at most 8 axes and {_MOST_VALUES} values")
+    if state.dtype != "float32" and abs(state.initial) > 2**15:
+        fields.refuse("initial", f"within {2**15} of zero for {state.dtype}")
+    return state
