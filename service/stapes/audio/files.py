@@ -1,0 +1,225 @@
+"""Recordings in any common format, read block by block."""
+
+import io
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stapes.audio import pcm
+from stapes.audio.containers import byte_source, open_container
+from stapes.audio.wav import is_wav, read_wav_header
+from stapes.errors import AudioError
+
+if TYPE_CHECKING:
+    from av import AudioFrame
+
+Samples: TypeAlias = NDArray[np.float32]
+AudioSource: TypeAlias = str | os.PathLike[str] | bytes | IO[bytes]
+
+_SAMPLE_TYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
+# Seconds. Shorter jumps of a timestamp are jitter, and longer ones are damage.
+_SHORTEST_GAP, _LONGEST_GAP = 0.25, 600.0
+_LENGTH_TOLERANCE = 0.25
+_LIVE_SPOOL_LIMIT = 512 << 20
+
+
+def read_audio(source: AudioSource, sample_rate: int = 16000) -> Samples:
+    """A whole recording as mono float32 at `sample_rate`, exactly as a stream would hear it."""
+    from stapes.audio.resample import resample
+
+    with AudioReader(source) as reader:
+        mono = [pcm.decode(b.tobytes(), "pcm_f32le", reader.channels) for b in reader.blocks(10)]
+    return resample(
+        np.concatenate([np.zeros(0, np.float32), *mono]), reader.sample_rate, sample_rate
+    )
+
+
+class AudioReader:
+    """The sound of a path, of bytes, or of an open file or pipe, at its own rate.
+
+    Errors and warnings start with `name`, which defaults to the path. With `live`, opening reads
+    as little as it can.
+    """
+
+    def __init__(self, source: AudioSource, name: str | None = None, *, live: bool = False) -> None:
+        if name is None and isinstance(source, str | os.PathLike):
+            name = os.fspath(source)
+        self._prefix = f"{name}: " if name else ""
+        self.warnings: list[str] = []
+        """Complete once `blocks` has ended."""
+        self._damaged_packets = 0
+        self._stopped_early = False
+        with ExitStack() as cleanup, self._named_errors():
+            limit = _LIVE_SPOOL_LIMIT if live else None
+            self._source = byte_source(_opened(source, cleanup), cleanup, limit)
+            self._container = cleanup.enter_context(open_container(self._source, live=live))
+            tracks = [track for track in self._container.streams.audio if track.codec_context]
+            if not tracks:
+                raise AudioError("there is no sound track that can be decoded")
+            self._track = max(tracks, key=lambda t: bool(t.disposition & t.disposition.default))
+            self._track.codec_context.thread_count = 1
+            self._frames = self._decoded_frames()
+            # The first frame outranks the header, which can be wrong or silent about the format.
+            self._first = next(self._frames, None)
+            if self._first is None and (self._damaged_packets or self._stopped_early):
+                raise AudioError("the audio is too damaged to decode")
+            described = self._first or self._track.codec_context
+            self._layout = described.layout
+            self.sample_rate: int = described.sample_rate
+            self.channels: int = described.layout.nb_channels
+            if not self.sample_rate or not self.channels:
+                raise AudioError("there is no audio after the header")
+            self.duration = self._declared_seconds()
+            """Seconds that the header promises, if it does."""
+            self._cleanup = cleanup.pop_all()
+
+    def blocks(self, seconds: float = 1.0) -> Iterator[Samples]:
+        """Float32 [frames, channels] in blocks of about `seconds`; 0 gives each as it decodes."""
+        pending: list[Samples] = []
+        given = count = 0
+        with self._named_errors():
+            for piece in self._pieces():
+                pending.append(piece)
+                count += len(piece)
+                if count - given >= seconds * self.sample_rate:
+                    yield np.concatenate(pending)
+                    pending, given = [], count
+            if pending:
+                yield np.concatenate(pending)
+            self._warn_of_losses(count / self.sample_rate)
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @contextmanager
+    def _named_errors(self) -> Iterator[None]:
+        import av
+
+        try:
+            yield
+        except AudioError as error:
+            raise AudioError(f"{self._prefix}{error}") from error
+        except (OSError, av.FFmpegError) as error:
+            raise AudioError(f"{self._prefix}{error.strerror or error}") from error
+
+    def _decoded_frames(self) -> Iterator["AudioFrame"]:
+        import av
+
+        try:
+            for packet in self._container.demux(self._track):
+                try:
+                    frames = packet.decode()
+                except av.FFmpegError:
+                    self._damaged_packets += 1
+                else:
+                    yield from frames
+        except av.FFmpegError:
+            self._stopped_early = True
+
+    def _pieces(self) -> Iterator[Samples]:
+        """Each frame's samples, with silence where timestamps skip, so that times stay true."""
+        frame, self._first = self._first, None
+        converter = _FrameConverter(self.sample_rate, self._layout.name, self.channels)
+        expected = frame.time if frame else None
+        if self._container.streams.video and self._container.start_time is not None:
+            expected = self._container.start_time / 1e6
+        while frame is not None:
+            if (time := frame.time) is not None:
+                if expected is not None and _SHORTEST_GAP < time - expected < _LONGEST_GAP:
+                    missing = round((time - expected) * self.sample_rate)
+                    for done in range(0, missing, self.sample_rate):
+                        length = min(missing - done, self.sample_rate)
+                        yield np.zeros((length, self.channels), np.float32)
+                expected = time + frame.samples / frame.sample_rate
+            yield from converter.convert(frame)
+            frame = next(self._frames, None)
+
+    def _declared_seconds(self) -> float | None:
+        head, kind = self._source.head, self._container.format.name
+        if is_wav(head):
+            try:
+                header = read_wav_header(head)
+            except AudioError:
+                return None  # FFmpeg reads some headers that break the rules.
+            if header and header.format and header.audio_bytes:
+                return header.audio_bytes / header.frame_bytes / header.format.sample_rate
+            return None
+        # Elsewhere FFmpeg may guess a length from the bit rate.
+        counts_frames = kind == "mp3" and (b"Xing" in head or b"Info" in head)
+        if not counts_frames and not kind.startswith(("flac", "mov", "matroska", "aiff", "ogg")):
+            return None
+        if self._track.duration and self._track.time_base:
+            return float(self._track.duration * self._track.time_base)
+        if self._container.duration and len(self._container.streams) == 1:
+            return self._container.duration / 1e6
+        return None
+
+    def _warn_of_losses(self, seconds: float) -> None:
+        is_ogg = self._container.format.name == "ogg"
+        if not is_ogg and self.duration and seconds < self.duration - _LENGTH_TOLERANCE:
+            loss = f"cut short: it holds {seconds:.1f} s of the {self.duration:.1f} s it declares"
+        elif self._stopped_early or (
+            is_ogg and self._source.seekable() and self._source.ends_inside_ogg_page()
+        ):
+            loss = f"cut short or damaged after {seconds:.1f} s"
+        elif self._damaged_packets:
+            loss = f"cut short or damaged: {self._damaged_packets} packet(s) could not be decoded"
+        else:
+            return
+        self.warnings.append(self._prefix + loss)
+
+
+class _FrameConverter:
+    """FFmpeg frames to float32 [frames, channels], in the format of the first frame."""
+
+    def __init__(self, sample_rate: int, layout: str, channels: int) -> None:
+        self._sample_rate, self._layout, self._channels = sample_rate, layout, channels
+        self._odd_format: tuple[str, str, int] | None = None
+
+    def convert(self, frame: "AudioFrame") -> list[Samples]:
+        # Joined MP3s and chained Oggs change format on the way. PyAV cannot list 8 planes.
+        shape = frame.sample_rate, frame.layout.nb_channels
+        if shape == (self._sample_rate, self._channels) and self._channels < 8:
+            return [self._samples(frame)]
+        odd_format = frame.format.name, frame.layout.name, frame.sample_rate
+        if odd_format != self._odd_format:
+            import av
+
+            self._odd_format = odd_format
+            self._resampler = av.AudioResampler("flt", self._layout, self._sample_rate)
+        frame.pts = None
+        return [self._samples(converted) for converted in self._resampler.resample(frame)]
+
+    def _samples(self, frame: "AudioFrame") -> Samples:
+        kind = _SAMPLE_TYPES[frame.format.name.removesuffix("p")]
+        planes = frame.planes
+        count = frame.samples * self._channels // len(planes)
+        columns = [np.frombuffer(plane, kind, count) for plane in planes]  # type: ignore[call-overload]
+        stored = columns[0] if len(columns) == 1 else np.stack(columns, axis=1)
+        samples: Samples = stored.astype(np.float32).reshape(-1, self._channels)
+        if kind == "u1":
+            samples -= 128
+        if kind[0] != "f":
+            samples *= 2.0 ** (1 - 8 * stored.itemsize)
+        return samples
+
+
+def _opened(source: AudioSource, cleanup: ExitStack) -> IO[bytes]:
+    if isinstance(source, bytes | bytearray | memoryview):
+        return io.BytesIO(source)
+    if isinstance(source, str | os.PathLike):
+        if "\0" in os.fspath(source):
+            raise AudioError("a path cannot hold a NUL character")
+        return cleanup.enter_context(Path(source).open("rb"))
+    return source

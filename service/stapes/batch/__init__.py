@@ -1,0 +1,1 @@
+"""Many recordings at once: finding them, spreading them over cores, writing the results."""

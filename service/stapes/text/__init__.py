@@ -1,0 +1,1 @@
+"""Words to text that people read: formatting, subtitles and scoring."""

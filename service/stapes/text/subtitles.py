@@ -1,0 +1,113 @@
+"""SubRip and WebVTT subtitles, in cues short enough to read."""
+
+import html
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from stapes.search import Word
+from stapes.streams.events import Final
+from stapes.text.formatting import ends_sentence, format_finals
+
+LINE_LENGTH = 42
+LONGEST_CUE, SHORTEST_CUE = 7.0, 1.0
+CHARACTERS_PER_SECOND = 17
+_LINGER = 0.3
+_BREAKING_PAUSE = 1.0
+
+
+@dataclass(frozen=True)
+class Cue:
+    start: float
+    end: float
+    lines: tuple[str, ...]
+    channel: int = 0
+
+
+def to_srt(finals: Iterable[Final], *, format: bool = True) -> str:
+    cues = make_cues(finals, format=format)
+    labelled = any(cue.channel for cue in cues)
+    blocks = []
+    for number, cue in enumerate(cues, 1):
+        label = f"[Channel {cue.channel}] " if labelled else ""
+        # SubRip has no escapes, so whatever players take for markup gets a look-alike.
+        text = "\n".join(cue.lines).translate(str.maketrans("<>{}", "\u2039\u203a()"))
+        blocks.append(f"{number}\n{_timing(cue, ',')}\n{label}{text}\n\n")
+    return "".join(blocks)
+
+
+def to_vtt(finals: Iterable[Final], *, format: bool = True) -> str:
+    cues = make_cues(finals, format=format)
+    labelled = any(cue.channel for cue in cues)
+    blocks = ["WEBVTT\n\n"]
+    for cue in cues:
+        voice = f"<v Channel {cue.channel}>" if labelled else ""
+        text = html.escape("\n".join(cue.lines), quote=False)
+        blocks.append(f"{_timing(cue, '.')}\n{voice}{text}\n\n")
+    return "".join(blocks)
+
+
+def make_cues(finals: Iterable[Final], *, format: bool = True) -> list[Cue]:
+    """Cues in order of time. Those of one channel never overlap."""
+    by_channel: dict[int, list[Cue]] = {}
+    for final in format_finals(finals) if format else finals:
+        by_channel.setdefault(final.channel, []).extend(
+            Cue(words[0].start, words[-1].end, _lines(words), final.channel)
+            for words in _readable_parts(final.words)
+        )
+    held = [cue for cues in by_channel.values() for cue in _held_for_reading(cues)]
+    return sorted(held, key=lambda cue: cue.start)
+
+
+def _readable_parts(words: Sequence[Word]) -> Iterator[Sequence[Word]]:
+    """Halves the words at their most natural break until every part fits a cue."""
+    if not words:
+        return
+    gaps = [after.start - before.end for before, after in zip(words, words[1:], strict=False)]  # noqa: RUF007
+    if not gaps or (
+        words[-1].end - words[0].start <= LONGEST_CUE
+        and max(gaps) < _BREAKING_PAUSE
+        and max(map(len, _lines(words))) <= LINE_LENGTH
+    ):
+        yield words
+        return
+
+    def naturalness(cut: int) -> float:
+        before = words[cut - 1].word
+        mark = 1.0 if ends_sentence(before) else 0.5 if before[-1:] in ",;:" else 0.0
+        return mark + min(gaps[cut - 1], 2.0) - 4 * (cut / len(words) - 0.5) ** 2
+
+    cut = max(range(1, len(words)), key=naturalness)
+    yield from _readable_parts(words[:cut])
+    yield from _readable_parts(words[cut:])
+
+
+def _lines(words: Sequence[Word]) -> tuple[str, ...]:
+    """One line, or two of about equal length."""
+    text = " ".join(" ".join(word.word for word in words).split())
+    spaces = [i for i, character in enumerate(text) if character == " "]
+    if len(text) <= LINE_LENGTH or not spaces:
+        return (text,)
+    middle = min(spaces, key=lambda i: max(i, len(text) - i - 1))
+    return text[:middle], text[middle + 1 :]
+
+
+def _held_for_reading(cues: list[Cue]) -> Iterator[Cue]:
+    """Each cue stays up for as long as it takes to read, unless the next one is due."""
+    previous_end = 0.0
+    for i, cue in enumerate(cues):
+        start = max(cue.start, previous_end)
+        reading = max(sum(map(len, cue.lines)) / CHARACTERS_PER_SECOND, SHORTEST_CUE)
+        end = max(cue.end, min(max(cue.end + _LINGER, start + reading), start + LONGEST_CUE))
+        if i + 1 < len(cues):
+            end = min(end, cues[i + 1].start)
+        previous_end = max(end, start + 0.01)
+        yield replace(cue, start=start, end=previous_end)
+
+
+def _timing(cue: Cue, decimal_mark: str) -> str:
+    def stamp(time: float) -> str:
+        seconds, milliseconds = divmod(round(time * 1000), 1000)
+        clock = f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+        return f"{clock}{decimal_mark}{milliseconds:03}"
+
+    return f"{stamp(cue.start)} --> {stamp(cue.end)}"
