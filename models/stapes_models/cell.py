@@ -1,0 +1,148 @@
+"""The one LSTMP cell, forward and backward, on NumPy arrays or PyTorch tensors.
+
+Sequences are time-major here, so that each step works on contiguous rows. The input product is
+the caller's: it is one large multiplication over all frames, and so are the weight gradients.
+Gates are in the order input, forget, candidate, output.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from stapes_models.activations import IDENTITY, SIGMOID, TANH, Activate
+from stapes_models.arrays import Array, namespace, new
+
+
+@dataclass(frozen=True)
+class Cell:
+    recurrent_weight: Array  # [outputs, 4 x cells]
+    projection: Array | None = None  # [cells, outputs]
+    peepholes: Array | None = None  # [3, cells]: input, forget, output
+    cell_clip: float = 0.0
+    projection_clip: float = 0.0
+    forget_bias: float = 0.0
+    gate_activation: Activate = SIGMOID
+    candidate_activation: Activate = TANH
+    output_activation: Activate = TANH
+    projection_activation: Activate = IDENTITY
+
+
+class Trace(NamedTuple):
+    """All that a forward pass computed. `c` and `h` begin with the initial state."""
+
+    gates: Array  # [frames, batch, 4 x cells], activated
+    c: Array  # [frames + 1, batch, cells]
+    activated_c: Array  # [frames, batch, cells]
+    hidden: Array  # [frames, batch, cells], before the projection
+    h: Array  # [frames + 1, batch, outputs]
+
+
+class Gradients(NamedTuple):
+    gates: Array
+    h0: Array
+    c0: Array
+    recurrent_weight: Array
+    projection: Array | None
+    peepholes: Array | None
+
+
+def forward(cell: Cell, gates: Array, h0: Array, c0: Array) -> Trace:
+    """Run over `gates`, the input product with its bias, which is overwritten."""
+    xp = namespace(gates)
+    frames, (batch, cells) = len(gates), c0.shape
+    c = new(gates, frames + 1, batch, cells)
+    h = new(gates, frames + 1, *h0.shape)
+    c[0], h[0] = c0, h0
+    activated_c = new(gates, frames, batch, cells)
+    hidden = h[1:] if cell.projection is None else new(gates, frames, batch, cells)
+    if cell.forget_bias:
+        _split(gates)[1][...] += cell.forget_bias
+
+    previous_c, previous_h = c[0], h[0]
+    steps = (gates, gates[..., : 2 * cells], *_split(gates), c[1:], activated_c, hidden, h[1:])
+    for z, input_and_forget, i, f, g, o, c_t, activated, m, h_t in zip(*steps, strict=True):
+        z += previous_h @ cell.recurrent_weight
+        if cell.peepholes is not None:
+            i += cell.peepholes[0] * previous_c
+            f += cell.peepholes[1] * previous_c
+        cell.gate_activation(input_and_forget, out=input_and_forget)
+        cell.candidate_activation(g, out=g)
+        xp.multiply(f, previous_c, out=c_t)
+        c_t += i * g
+        if cell.cell_clip > 0:
+            xp.clip(c_t, -cell.cell_clip, cell.cell_clip, out=c_t)
+        if cell.peepholes is not None:
+            o += cell.peepholes[2] * c_t
+        cell.gate_activation(o, out=o)
+        cell.output_activation(c_t, out=activated)
+        xp.multiply(o, activated, out=m)
+        if cell.projection is not None:
+            xp.matmul(m, cell.projection, out=h_t)
+            cell.projection_activation(h_t, out=h_t)
+            if cell.projection_clip > 0:
+                xp.clip(h_t, -cell.projection_clip, cell.projection_clip, out=h_t)
+        previous_c, previous_h = c_t, h_t
+    return Trace(gates, c, activated_c, hidden, h)
+
+
+def backward(cell: Cell, trace: Trace, d_h: Array, d_last_c: Array | None = None) -> Gradients:
+    """Gradients, given that of every output `d_h` [frames, batch, outputs].
+
+    None passes a clip where the value sits at its limit.
+    """
+    xp = namespace(d_h)
+    d_gates, d_projected = new(d_h, *trace.gates.shape), new(d_h, *d_h.shape)
+    recurrent = _transposed(cell.recurrent_weight)
+    projection = None if cell.projection is None else _transposed(cell.projection)
+    carried_h = xp.zeros_like(trace.h[0])
+    d_c = xp.zeros_like(trace.c[0]) if d_last_c is None else d_last_c
+    gate, candidate = cell.gate_activation.backward, cell.candidate_activation.backward
+
+    values = (*_split(trace.gates), trace.c[:-1], trace.c[1:], trace.activated_c, trace.h[1:])
+    steps = zip(*values, d_h, d_projected, d_gates, *_split(d_gates), strict=True)
+    for step in reversed(list(steps)):
+        i, f, g, o, previous_c, c, activated, h, d_y, d_m, d_z, d_i, d_f, d_g, d_o = step
+        xp.add(d_y, carried_h, out=d_m)
+        if projection is not None:
+            if cell.projection_clip > 0:
+                d_m *= abs(h) < cell.projection_clip
+            d_m = cell.projection_activation.backward(d_m, h, out=d_m) @ projection
+        gate(d_m * activated, o, out=d_o)
+        through_output = d_m * o
+        cell.output_activation.backward(through_output, activated, out=through_output)
+        d_c = d_c + through_output
+        if cell.peepholes is not None:
+            d_c += cell.peepholes[2] * d_o
+        if cell.cell_clip > 0:
+            d_c *= abs(c) < cell.cell_clip
+        gate(d_c * g, i, out=d_i)
+        gate(d_c * previous_c, f, out=d_f)
+        candidate(d_c * i, g, out=d_g)
+        d_c *= f
+        if cell.peepholes is not None:
+            d_c += cell.peepholes[0] * d_i + cell.peepholes[1] * d_f
+        carried_h = d_z @ recurrent
+
+    d_peepholes = None
+    if cell.peepholes is not None:
+        d_i, d_f, _, d_o = _split(d_gates)
+        pairs = (d_i, trace.c[:-1]), (d_f, trace.c[:-1]), (d_o, trace.c[1:])
+        d_peepholes = xp.stack([(d * seen).sum((0, 1)) for d, seen in pairs])
+    d_recurrent = _rows(trace.h[:-1]).T @ _rows(d_gates)
+    d_projection = None if projection is None else _rows(trace.hidden).T @ _rows(d_projected)
+    return Gradients(d_gates, carried_h, d_c, d_recurrent, d_projection, d_peepholes)
+
+
+def _split(gates: Array) -> list[Array]:
+    cells = gates.shape[-1] // 4
+    return [gates[..., n * cells : (n + 1) * cells] for n in range(4)]
+
+
+def _rows(sequence: Array) -> Array:
+    return sequence.reshape(-1, sequence.shape[-1])
+
+
+def _transposed(matrix: Array) -> Array:
+    """A copy, as a small product with a transposed view is much slower."""
+    copy = new(matrix, *matrix.T.shape)
+    copy[...] = matrix.T
+    return copy

@@ -1,0 +1,127 @@
+"""Trainable PyTorch layers. Like `torch.nn.LSTM`, they take [frames, batch, width] by default."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from stapes_models import cell, row_conv, stack
+
+__all__ = ["LSTMP", "RowConv"]
+
+State = tuple[Tensor, Tensor]
+
+
+class LSTMP(nn.Module):
+    """A projected LSTM. Returns the outputs and the last (h, c); a clip of zero is off."""
+
+    def __init__(
+        self,
+        inputs: int,
+        cells: int,
+        outputs: int,
+        *,
+        peepholes: bool = False,
+        cell_clip: float = 0.0,
+        projection_clip: float = 0.0,
+        forget_bias: float = 0.0,
+        batch_first: bool = False,
+    ) -> None:
+        super().__init__()
+        self.input_weight = _uniform(inputs, 4 * cells)
+        self.recurrent_weight = _uniform(outputs, 4 * cells)
+        self.bias = nn.Parameter(torch.zeros(4 * cells))
+        self.projection = _uniform(cells, outputs)
+        self.peepholes = nn.Parameter(torch.zeros(3, cells)) if peepholes else None
+        self.cell_clip = cell_clip
+        self.projection_clip = projection_clip
+        self.forget_bias = forget_bias
+        self.batch_first = batch_first
+
+    def forward(self, x: Tensor, state: State | None = None) -> tuple[Tensor, State]:
+        if self.batch_first:
+            x = x.transpose(0, 1)
+        cells, outputs = self.projection.shape
+        h0, c0 = state or (x.new_zeros(x.shape[1], outputs), x.new_zeros(x.shape[1], cells))
+        settings = cell.Cell(
+            None,
+            cell_clip=self.cell_clip,
+            projection_clip=self.projection_clip,
+            forget_bias=self.forget_bias,
+        )
+        weights = self.recurrent_weight, self.projection, self.peepholes
+        h, c = _Lstmp.apply(settings, x, self.input_weight, self.bias, h0, c0, *weights)
+        return (h[1:].transpose(0, 1) if self.batch_first else h[1:]), (h[-1], c)
+
+    def to_layer(self) -> stack.Lstmp:
+        return stack.Lstmp(
+            **{name: weights_of(weight) for name, weight in self.named_parameters()},
+            cell_clip=self.cell_clip,
+            projection_clip=self.projection_clip,
+            forget_bias=self.forget_bias,
+        )
+
+
+class RowConv(nn.Module):
+    """Each channel's weighted sum of the current frame and `lookahead` later ones."""
+
+    def __init__(self, width: int, lookahead: int, *, batch_first: bool = False) -> None:
+        super().__init__()
+        # Channels start out looking different distances ahead, so that all of it is used.
+        weight = torch.randn(lookahead + 1, width) * 0.1
+        weight[torch.arange(width) % (lookahead + 1), torch.arange(width)] += 1
+        self.weight = nn.Parameter(weight)
+        self.batch_first = batch_first
+
+    def forward(self, x: Tensor) -> Tensor:
+        time_axis = int(self.batch_first)
+        y: Tensor = _RowConv.apply(x.transpose(0, time_axis), self.weight)
+        return y.transpose(0, time_axis)
+
+    def to_layer(self) -> stack.RowConv:
+        return stack.RowConv(weights_of(self.weight))
+
+
+def weights_of(parameter: Tensor) -> Any:
+    return parameter.detach().cpu().numpy().copy()
+
+
+def _uniform(inputs: int, outputs: int) -> nn.Parameter:
+    return nn.Parameter((2 * torch.rand(inputs, outputs) - 1) * inputs**-0.5)
+
+
+class _Lstmp(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, settings: cell.Cell, *tensors: Any) -> State:
+        x, input_weight, bias, h0, c0, recurrent, projection, peepholes = tensors
+        ctx.cell = replace(
+            settings, recurrent_weight=recurrent, projection=projection, peepholes=peepholes
+        )
+        rows = x.flatten(0, 1)
+        gates = torch.addmm(bias, rows, input_weight).unflatten(0, x.shape[:2])
+        trace = cell.forward(ctx.cell, gates, h0, c0)
+        ctx.save_for_backward(rows, input_weight, *trace)
+        return trace.h, trace.c[-1].clone()
+
+    @staticmethod
+    def backward(ctx: Any, *incoming: Tensor) -> tuple[Tensor | None, ...]:
+        d_h, d_last_c = incoming
+        rows, input_weight, *trace = ctx.saved_tensors
+        d = cell.backward(ctx.cell, cell.Trace(*trace), d_h[1:], d_last_c)
+        d_gates = d.gates.flatten(0, 1)
+        d_x = (d_gates @ input_weight.T).unflatten(0, d.gates.shape[:2])
+        d_inputs = d_x, rows.T @ d_gates, d_gates.sum(0), d.h0 + d_h[0], d.c0
+        return None, *d_inputs, d.recurrent_weight, d.projection, d.peepholes
+
+
+class _RowConv(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor) -> Any:
+        ctx.save_for_backward(x, weight)
+        return row_conv.forward(x, weight)
+
+    @staticmethod
+    def backward(ctx: Any, *incoming: Tensor) -> tuple[Tensor, Tensor]:
+        (d_y,), (x, weight) = incoming, ctx.saved_tensors
+        return row_conv.input_gradient(d_y, weight), row_conv.weight_gradient(d_y, x, weight)
