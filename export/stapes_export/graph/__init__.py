@@ -1,0 +1,1 @@
+"""From a stack of layers to the ONNX graph of one step."""

@@ -1,0 +1,141 @@
+"""Collects the nodes, weights, states and spans of one step."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import ArrayLike, DTypeLike
+from onnx import helper, numpy_helper
+
+from stapes.bundle import State
+from stapes.errors import ModelError
+from stapes_export.graph.timing import Timing
+from stapes_export.ops import Op
+from stapes_models.stack import Weights
+
+# The clock counts down from each step and stops here, so a stream may last for ever.
+_LONG_AGO = -(2**20)
+
+
+@dataclass(frozen=True)
+class Carried:
+    """The names of a tensor that goes from one step to the next."""
+
+    before: str
+    after: str
+    shape: tuple[int, ...]
+
+
+class Builder:
+    """With `chunk_frames` None, the one step takes a whole recording of any length."""
+
+    def __init__(self, chunk_frames: int | None, matrix_type: DTypeLike) -> None:
+        self.chunk_frames = chunk_frames
+        self.nodes: list[onnx.NodeProto] = []
+        self.layers: list[Op] = []
+        self.initializers: list[onnx.TensorProto] = []
+        self.weight_names: dict[int, str] = {}  # by id of the stack's array
+        self._matrix_type = matrix_type
+        self._numbers = itertools.count()
+        self._carried: list[Carried] = []
+        self._spans: dict[Timing, str] = {}
+
+    def name(self, hint: str) -> str:
+        return f"{hint}_{next(self._numbers)}"
+
+    def op(self, kind: str, *inputs: str, output: str | None = None, **attributes: Any) -> str:
+        output = output or self.name(kind.lower())
+        self.nodes.append(helper.make_node(kind, inputs, [output], **attributes))
+        return output
+
+    def add(self, layer: Op) -> str:
+        self.layers.append(layer)
+        self.nodes.append(layer.node)
+        return layer.node.output[0]
+
+    def split(self, x: str, outputs: Sequence[str], sizes: Sequence[int]) -> None:
+        """Cuts along axis 1."""
+        self.nodes.append(helper.make_node("Split", [x, self.constant(sizes)], outputs, axis=1))
+
+    def slice(self, x: str, output: str, start: int, stop: int) -> None:
+        """Takes a range of axis 1."""
+        self.op("Slice", x, *(self.constant([value]) for value in (start, stop, 1)), output=output)
+
+    def constant(self, value: ArrayLike, dtype: DTypeLike = np.int64) -> str:
+        name = self.name("constant")
+        self.initializers.append(numpy_helper.from_array(np.asarray(value, dtype), name))
+        return name
+
+    def weight(self, array: Weights, dtype: DTypeLike = np.float32) -> str:
+        if id(array) not in self.weight_names:
+            largest = np.abs(array).max()
+            if largest > np.finfo(dtype).max:  # type: ignore[arg-type]
+                raise ModelError(
+                    f"a weight of {largest:g} does not fit in {np.dtype(dtype)}; "
+                    "store the weights as float32"
+                )
+            self.weight_names[id(array)] = self.constant(array, dtype)
+        return self.weight_names[id(array)]
+
+    def matrix(self, array: Weights) -> str:
+        """A large weight, stored in the precision that was asked for."""
+        return self.weight(array, self._matrix_type)
+
+    def carry(self, *shape: int) -> Carried:
+        """A state of each stream, zero at first. The caller must produce `after`."""
+        name = self.name("state")
+        self._carried.append(Carried(name, f"next_{name}", shape))
+        return self._carried[-1]
+
+    def span(self, timing: Timing) -> str:
+        """int32 [batch, 2]: the first valid slot of this step, and one past the last, unclamped."""
+        return self._spans.setdefault(timing, f"span_{len(self._spans)}")
+
+    def finish(self) -> list[State]:
+        """Adds the nodes behind `span` and `carry`, and gives the step's states."""
+        body, self.nodes = self.nodes, []
+        states = self._add_spans() if self._spans else []
+        # A runtime pays for each state tensor, so those that can be joined are.
+        groups: dict[tuple[int, ...], list[Carried]] = defaultdict(list)
+        for carried in self._carried:
+            groups[carried.shape[1:]].append(carried)
+        for rest, group in groups.items():
+            if len(group) == 1:
+                states.append(State(group[0].before, group[0].after, group[0].shape))
+                continue
+            name, sizes = self.name("states"), [carried.shape[0] for carried in group]
+            self.split(name, [carried.before for carried in group], sizes)
+            parts = [carried.after for carried in group]
+            body.append(helper.make_node("Concat", parts, [f"next_{name}"], axis=1))
+            states.append(State(name, f"next_{name}", (sum(sizes), *rest)))
+        self.nodes += body
+        return states
+
+    def _add_spans(self) -> list[State]:
+        # Columns alternate between a span's start and its end; only an end moves with the length.
+        moves = np.tile([0, 1], len(self._spans))
+        strides, delays, offsets = np.repeat(
+            [(timing.stride, timing.delay, timing.offset) for timing in self._spans], 2, axis=0
+        ).T
+        offsets = offsets * moves + delays * strides
+        states = []
+        if self.chunk_frames is None:
+            lengths = self.op("Unsqueeze", "lengths", self.constant([1]))
+            frames = self.op("Mul", lengths, self.constant(moves, np.int32))
+            frames = self.op("Add", frames, self.constant(offsets, np.int32))
+            spans = self.op("Div", frames, self.constant(strides, np.int32))
+        else:
+            # A step's spans are those of a first step of its length, moved back by the clock.
+            table = (np.arange(self.chunk_frames + 1)[:, None] * moves + offsets) // strides
+            first = self.op("Gather", self.constant(table, np.int32), "lengths")
+            spans = self.op("Add", "clock", first)
+            step = self.constant(table[0] + self.chunk_frames // strides, np.int32)
+            moved = self.op("Sub", spans, step)
+            self.op("Max", moved, self.constant(_LONG_AGO, np.int32), output="next_clock")
+            states.append(State("clock", "next_clock", (len(moves),), "int32"))
+        self.split(spans, list(self._spans.values()), [2] * len(self._spans))
+        return states
