@@ -27,6 +27,7 @@ _NUMBERS = {
     "low_hz": (0.0, 96_000.0),
     "high_hz": (-96_000.0, 96_000.0),
     "log_floor": (1e-37, 1e9),
+    "tail_seconds": (0.0, 10.0),
 }
 
 
@@ -71,6 +72,7 @@ class FeatureConfig:
     std: tuple[float, ...] = ()  # likewise; none means 1
     prior_frames: int = 30
     memory_frames: int = 500
+    tail_seconds: float = 0.0  # silence fed after the end, for a model that emits late
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():

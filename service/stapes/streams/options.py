@@ -35,7 +35,7 @@ class StreamOptions:
     hotword_boost: float = 1.0  # a multiple of the bundle's tuned strength
     phrases: Sequence[str] = ()  # when given, the only things that can be recognised
     alternatives: int = 0  # how many hypotheses each final lists
-    endpoint_ms: int = 600  # the pause that ends an utterance; 0 means that no pause does
+    endpoint_ms: int = 500  # the pause that ends an utterance; 0 means that no pause does
     max_utterance_ms: int = 20_000  # past this, the settled words go out as a final
     partials: bool = True
     partial_words: bool = False

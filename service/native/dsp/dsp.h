@@ -1,0 +1,53 @@
+/* The front end: bytes to samples, samples to the model's rate, samples to frames.
+ *
+ * Nothing here keeps state but the normaliser, whose array the caller owns. A frame is a pure
+ * function of its index and the input around it, so no split or batch can change its value.
+ */
+#ifndef STAPES_DSP_H
+#define STAPES_DSP_H
+
+#include <stdint.h>
+
+#ifdef _WIN32
+#define EXPORT __declspec(dllexport)
+#else
+#define EXPORT __attribute__((visibility("default")))
+#endif
+
+/* In the order of stapes.audio.pcm.SAMPLE_BYTES. */
+enum encoding { S16, F32, MULAW, ALAW, U8, S24, S32, F64 };
+
+/* Mirrored by stapes.audio.resample. */
+struct resampler {
+    int64_t up, down; /* output j lies at input position j x down / up */
+    int64_t phases;   /* equal to `up`, or fewer, and then neighbours are interpolated */
+    int64_t taps;     /* a multiple of 32 */
+    const float *table; /* [phases + 1, taps] */
+};
+
+/* One value from each of four frames. Lanes never mix. */
+enum { LANES = 4 };
+typedef float lanes __attribute__((vector_size(4 * LANES), aligned(4)));
+
+struct complex_lanes {
+    lanes re, im;
+};
+
+EXPORT void stapes_decode(const uint8_t *data, int64_t count, int64_t encoding, int64_t channels,
+                          int64_t channel, float *samples);
+
+EXPORT void stapes_resample(const struct resampler *resampler, const float *input,
+                            int64_t input_first, int64_t first, int64_t count, float *output);
+
+void power_spectrum(int64_t size, const float *twiddles, lanes *signal, lanes *scratch,
+                    lanes *power);
+
+static inline int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t larger(int64_t a, int64_t b) { return a > b ? a : b; }
+
+/* Keeps every later square and sum finite. NaN becomes zero. */
+static inline float bounded(double value, double limit) {
+    return (float)(value > limit ? limit : value < -limit ? -limit : value == value ? value : 0);
+}
+
+#endif

@@ -1,0 +1,84 @@
+"""Changes the sample rate with a windowed sinc.
+
+An output sample depends only on its index and the input around it, so a stream needs no state
+besides its last few milliseconds of input.
+"""
+
+import ctypes
+import functools
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stapes.errors import AudioError
+from stapes.native import dsp
+
+_TAPS = 96  # at the lower of the two rates
+_CUTOFF = 0.95  # of the lower Nyquist frequency
+_KAISER_BETA = 8.6
+_MOST_PHASES = 640  # enough to be exact for every usual rate
+
+
+class _Filter(ctypes.Structure):
+    _fields_ = (
+        *((name, ctypes.c_int64) for name in ("up", "down", "phases", "taps")),
+        ("table", ctypes.c_void_p),
+    )
+
+
+class Resampler:
+    """The filter for one pair of rates. It never changes, so streams share it."""
+
+    def __init__(self, from_rate: int, to_rate: int) -> None:
+        divisor = math.gcd(from_rate, to_rate)
+        self.up, self.down = to_rate // divisor, from_rate // divisor
+        narrowing = min(1.0, to_rate / from_rate)
+        taps = 32 * math.ceil(_TAPS / narrowing / 32)
+        self._reach = taps // 2
+        phases = self.up if self.up <= _MOST_PHASES else math.ceil(256 * narrowing)
+        distance = np.arange(1 - self._reach, self._reach + 1) - (
+            np.arange(phases + 1)[:, None] / phases
+        )
+        window = np.i0(_KAISER_BETA * np.sqrt(np.maximum(0, 1 - (distance / self._reach) ** 2)))
+        table = np.sinc(_CUTOFF * narrowing * distance) * window
+        self._table = (table / table.sum(axis=1, keepdims=True)).astype(np.float32)
+        self._filter = _Filter(self.up, self.down, phases, taps, self._table.ctypes.data)
+        self.address = ctypes.addressof(self._filter)
+
+    def output_length(self, input_length: int) -> int:
+        return -(-input_length * self.up // self.down)
+
+    def input_range(self, first: int, end: int) -> tuple[int, int]:
+        """The input that the outputs from `first` to `end` read. It can pass either end."""
+        return (
+            first * self.down // self.up - self._reach + 1,
+            (end - 1) * self.down // self.up + self._reach + 1,
+        )
+
+
+@functools.lru_cache(maxsize=16)
+def resampler(from_rate: int, to_rate: int) -> Resampler:
+    if not (1000 <= from_rate <= 768_000 and 1000 <= to_rate <= 768_000):
+        raise AudioError(
+            f"cannot resample from {from_rate} Hz to {to_rate} Hz; rates go from 1000 to 768000"
+        )
+    return Resampler(from_rate, to_rate)
+
+
+def resample(samples: NDArray[Any], from_rate: int, to_rate: int) -> NDArray[np.float32]:
+    """A whole mono recording, exactly as a stream hears it."""
+    samples = np.asarray(samples, np.float32)
+    if samples.ndim != 1:
+        raise AudioError(f"only mono samples can be resampled, not shape {samples.shape}")
+    if from_rate == to_rate or not len(samples):
+        return samples
+    pair = resampler(from_rate, to_rate)
+    output = np.empty(pair.output_length(len(samples)), np.float32)
+    first, end = pair.input_range(0, len(output))
+    padded = np.pad(samples, (-first, max(0, end - len(samples))))
+    dsp.library().stapes_resample(
+        pair.address, padded.ctypes.data, first, 0, len(output), output.ctypes.data
+    )
+    return output
