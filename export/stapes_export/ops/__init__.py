@@ -1,0 +1,28 @@
+"""The layers of a graph. Each is one node, which the fused kernel runs where it is registered,
+and a standard-ONNX function for that node, which runs everywhere else.
+
+Makers take the names of values. Weights are float16 or float32 initializers in the layouts of
+`stapes_models.stack`. A `span` is int32 [batch, 2]: each row's first and one-past-last valid
+frame, which may lie outside the step. The functions compute in the type of `x`.
+"""
+
+from stapes_export.ops.activations import activation
+from stapes_export.ops.convolutions import conv2d, row_conv
+from stapes_export.ops.dense import linear, norm
+from stapes_export.ops.function import DOMAIN, IR_VERSION, OPSETS, Op, functions_of
+from stapes_export.ops.recurrent import Cell, lstmp
+
+__all__ = [
+    "DOMAIN",
+    "IR_VERSION",
+    "OPSETS",
+    "Cell",
+    "Op",
+    "activation",
+    "conv2d",
+    "functions_of",
+    "linear",
+    "lstmp",
+    "norm",
+    "row_conv",
+]
