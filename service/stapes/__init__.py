@@ -1,1 +1,86 @@
-"""A streaming speech server."""
+"""Streaming speech recognition. Start with `Recognizer`."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from stapes.errors import (
+    AudioError,
+    DeviceError,
+    ModelError,
+    OptionError,
+    SnapshotError,
+    StapesError,
+)
+
+if TYPE_CHECKING:
+    from stapes.recognizer import Recognizer
+    from stapes.streams.engine import Engine
+    from stapes.streams.events import (
+        Alternative,
+        Done,
+        Event,
+        Failed,
+        Final,
+        Flushed,
+        Output,
+        Partial,
+        Progress,
+        Saved,
+        SpeechEnd,
+        SpeechStart,
+        Synced,
+        Transcript,
+        Word,
+    )
+    from stapes.streams.options import StreamOptions
+    from stapes.streams.stream import Stream
+
+__all__ = [
+    "Alternative",
+    "AudioError",
+    "DeviceError",
+    "Done",
+    "Engine",
+    "Event",
+    "Failed",
+    "Final",
+    "Flushed",
+    "ModelError",
+    "OptionError",
+    "Output",
+    "Partial",
+    "Progress",
+    "Recognizer",
+    "Saved",
+    "SnapshotError",
+    "SpeechEnd",
+    "SpeechStart",
+    "StapesError",
+    "Stream",
+    "StreamOptions",
+    "Synced",
+    "Transcript",
+    "Word",
+]
+
+# Imported at first use, so that a client or `--help` does not wait for ONNX Runtime.
+_MODULES = {
+    "Engine": "stapes.streams.engine",
+    "Recognizer": "stapes.recognizer",
+    "Stream": "stapes.streams.stream",
+    "StreamOptions": "stapes.streams.options",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        from importlib.metadata import version
+
+        return version("stapes")
+    if name not in __all__:
+        raise AttributeError(f"module 'stapes' has no attribute {name!r}")
+    return getattr(import_module(_MODULES.get(name, "stapes.streams.events")), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,160 @@
+"""The library's entry point: a loaded model, and the streams that it serves."""
+
+import logging
+import os
+from collections.abc import Iterable
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stapes.bundle import Bundle
+from stapes.errors import OptionError
+from stapes.runtime.cpus import available_cpus
+from stapes.runtime.loading import load_encoder
+from stapes.streams import snapshot as snapshots
+from stapes.streams.events import Event, Final, Output, Transcript
+from stapes.streams.options import StreamOptions
+from stapes.streams.pipeline import Pipeline
+from stapes.streams.state import StreamState
+from stapes.streams.stream import Audio, Stream
+
+_MOST_THREADS = 1024
+_DEFAULT_THREADS = 4  # one step is too small to share among more
+
+_log = logging.getLogger("stapes")
+
+
+class Recognizer:
+    """Loads a model once. Any number of threads and streams can then share it.
+
+    Args:
+        model: a bundle's folder, or `hf:owner/name`. None is the embedded English model.
+        device: `cpu`, `cuda`, or `auto` for CUDA where it works.
+        threads: for one step of the network. The default follows the CPU quota.
+        precision: `int8` (the CPU's default), `float32`, or `float16` (CUDA's default).
+        kernel: `fused`, `fallback` for standard ONNX, or `auto` for the first that loads.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str] | Bundle | None = None,
+        *,
+        device: str = "cpu",
+        threads: int | None = None,
+        precision: str | None = None,
+        kernel: str = "auto",
+    ) -> None:
+        if threads is None:
+            threads = min(available_cpus(), _DEFAULT_THREADS)
+        if type(threads) is not int or not 1 <= threads <= _MOST_THREADS:
+            raise OptionError(
+                f"threads must be a whole number from 1 to {_MOST_THREADS}, not {threads!r}"
+            )
+        self.bundle = model if isinstance(model, Bundle) else Bundle.load(model)
+        self.threads = threads
+        encoder = load_encoder(self.bundle, device, threads, precision, kernel)
+        self._pipeline = Pipeline(self.bundle, encoder)
+        self._features = self._pipeline.extractor.config
+        self.name = self.bundle.manifest.name
+        self.device, self.kernel = encoder.device, encoder.kernel
+        self.sample_rate = self._features.sample_rate
+        self.chunk_seconds = self._pipeline.chunk_seconds
+        self.can_stream = self._pipeline.can_stream
+
+    def stream(
+        self, options: StreamOptions | None = None, *, whole_file: bool = False, **changes: Any
+    ) -> Stream:
+        """Opens a stream. Keywords are fields of `StreamOptions`.
+
+        `whole_file` says that results may wait for the end, which admits a model that cannot
+        stream.
+        """
+        if not (self.can_stream or whole_file):
+            raise OptionError(
+                f"{self.name} cannot stream: {self.bundle.manifest.offline_reason}. "
+                "Give it whole files instead"
+            )
+        return Stream(StreamState(self._pipeline, self._options(options, changes)))
+
+    def restore(self, snapshot: bytes) -> Stream:
+        """Continues a stream from `Stream.snapshot`. Send it the input from its `offset` on."""
+        return Stream(StreamState.restore(self._pipeline, snapshots.unpack(snapshot)))
+
+    def transcribe(
+        self,
+        audio: str | os.PathLike[str] | bytes | IO[bytes] | NDArray[Any],
+        options: StreamOptions | None = None,
+        **changes: Any,
+    ) -> Transcript:
+        """A whole recording: a path, an open file, a file's bytes, or an array of samples.
+
+        Bytes are headerless audio if `options`, `encoding` or `sample_rate` is given.
+        """
+        is_described = options is not None or bool({"encoding", "sample_rate"} & changes.keys())
+        is_bytes = isinstance(audio, bytes | bytearray | memoryview)
+        is_file = isinstance(audio, str | os.PathLike) or hasattr(audio, "read")
+        source: Any = audio
+        if is_file or (is_bytes and not is_described):
+            return self._transcribe_file(bytes(source) if is_bytes else source, options, changes)
+        shape = getattr(audio, "shape", ())
+        if options is None and len(shape) == 2 and shape[1] <= 32:
+            changes = {"channels": shape[1]} | changes
+        return self._transcribe_pieces([source], self._options(options, changes))
+
+    def describe(self) -> dict[str, Any]:
+        """What is loaded and how it runs, as plain data."""
+        manifest, pipeline = self.bundle.manifest, self._pipeline
+        return {
+            "name": self.name,
+            "licence": manifest.licence,
+            "fingerprint": pipeline.fingerprint,
+            "device": self.device,
+            "kernel": self.kernel,
+            "threads": self.threads,
+            "sample_rate": self.sample_rate,
+            "features": self._features.kind,
+            "feature_size": manifest.feature_size,
+            "search": manifest.search["kind"],
+            "can_stream": self.can_stream,
+            "frame_ms": round(1000 * pipeline.frame_seconds, 3),
+            "chunk_ms": round(1000 * self.chunk_seconds, 3),
+            "lookahead_ms": round(1000 * manifest.delay_frames * pipeline.frame_seconds, 3),
+            "state_bytes": pipeline.encoder.state_bytes,
+        }
+
+    def _options(self, options: StreamOptions | None, changes: dict[str, Any]) -> StreamOptions:
+        if options is None:
+            takes_features = self._features.kind == "external"
+            options = StreamOptions(encoding="features" if takes_features else "pcm_s16le")
+        elif not isinstance(options, StreamOptions):
+            raise OptionError(
+                f"options must be a StreamOptions, not {type(options).__name__}; "
+                "name single ones, as in sample_rate=8000"
+            )
+        return options.updated(**changes)
+
+    def _transcribe_file(
+        self, source: Any, options: StreamOptions | None, changes: dict[str, Any]
+    ) -> Transcript:
+        from stapes.audio.files import AudioReader
+
+        with AudioReader(source) as reader:
+            found = {"sample_rate": reader.sample_rate, "channels": reader.channels}
+            settings = self._options(options, changes | found | {"encoding": "pcm_f32le"})
+            transcript = self._transcribe_pieces(reader.blocks(), settings)
+        for warning in reader.warnings:
+            _log.warning("%s", warning)
+        return transcript
+
+    def _transcribe_pieces(self, pieces: Iterable[Audio], options: StreamOptions) -> Transcript:
+        stream = self.stream(options, whole_file=True, partials=False, progress=False)
+        events: list[Event] = []
+        for piece in pieces:
+            events += stream.accept(piece)
+        events += stream.finish()
+        if self._pipeline.search:
+            return Transcript(stream.duration, tuple(e for e in events if isinstance(e, Final)))
+        none = np.zeros((0, self.bundle.manifest.output_size), np.float32)
+        outputs = [event.values for event in events if isinstance(event, Output)]
+        return Transcript(stream.duration, outputs=np.concatenate([none, *outputs]))

@@ -1,0 +1,203 @@
+"""A stream's input, kept as it came until the steps that read it are done.
+
+Steps lie on a fixed grid, and each reads a fixed range of the input. That is why the way the
+input was split into messages cannot matter.
+"""
+
+import sys
+import threading
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stapes.audio import pcm
+from stapes.audio.resample import resampler
+from stapes.errors import AudioError, OptionError
+from stapes.features.extractor import JOB, READY_MADE, Extractor
+from stapes.streams.events import Clip
+from stapes.streams.options import StreamOptions
+from stapes.streams.snapshot import Parts
+
+NEVER = sys.maxsize
+_LONGEST = 2**42  # samples; keeps the native code's products within 64 bits
+
+
+class Mark(NamedTuple):
+    """A place in the input."""
+
+    samples: int
+    spare: bytes  # the start of the next sample
+
+
+class StreamInput:
+    """One thread may push while another steps. With ready-made features a sample is a frame."""
+
+    def __init__(self, extractor: Extractor, options: StreamOptions, chunk: int | None) -> None:
+        """Without a `chunk`, the one step takes the whole recording."""
+        config = extractor.config
+        self._extractor, self._options, self._chunk = extractor, options, chunk
+        self._is_audio = options.encoding != "features"
+        if self._is_audio and config.kind == "external":
+            raise OptionError(
+                f"this model takes ready-made features, not audio: send frames of {config.bins} "
+                "float32 values with encoding=features"
+            )
+        self.rate = options.sample_rate if self._is_audio else 1 / config.frame_seconds
+        self._columns = options.channels if self._is_audio else config.bins
+        self._channel = -1 if options.channel is None else options.channel
+        self._resampler = None
+        if self._is_audio and options.sample_rate != config.sample_rate:
+            self._resampler = resampler(options.sample_rate, config.sample_rate)
+        self._sent_as = options.encoding if self._is_audio else "pcm_f32le"
+        self.sample_bytes = pcm.SAMPLE_BYTES[self._sent_as] * self._columns
+        self._store_as(self._sent_as)
+        self._lock = threading.Lock()  # for the layout of _data; appending needs none
+        self._data = bytearray()
+        self._first = 0  # the sample at the start of _data
+        self._spare = b""
+        self._statistics = extractor.initial_statistics()
+        self._statistics_address = self._statistics.ctypes.data
+        self._total_samples = NEVER  # at the model's rate
+        self.total_frames: int | None = None  # known at the end
+        self.received = 0
+        self.used = 0  # the samples that the steps so far rest on
+        self.keep_from = 0 if options.keep_audio and self._is_audio else NEVER
+        self.frame = 0  # the next step's first
+        self._plan()
+
+    @property
+    def mark(self) -> Mark:
+        return Mark(self.received, self._spare)
+
+    def push(self, audio: Any) -> None:
+        """Refused audio leaves no trace."""
+        if not isinstance(audio, bytes):
+            if not isinstance(audio, bytearray | memoryview):
+                self._push_samples(audio)
+                return
+            audio = bytes(audio)
+        if self._spare:
+            audio = self._spare + audio
+        count, extra = divmod(len(audio), self.sample_bytes)
+        whole, spare = (audio[:-extra], audio[-extra:]) if extra else (audio, b"")
+        if self._sent_as in pcm.FLOAT_TYPES:
+            pcm.require_finite(np.frombuffer(whole, pcm.FLOAT_TYPES[self._sent_as]))
+        if self._stored_as != self._sent_as:
+            whole = pcm.decode(whole, self._sent_as).tobytes()
+        self._data += whole
+        self._spare = spare
+        self.received += count
+
+    def _push_samples(self, audio: Any) -> None:
+        samples = pcm.to_float(audio)
+        columns = self._columns
+        is_flat = samples.ndim == 1 and len(samples) % columns == 0
+        if not is_flat and samples.shape[1:] != (columns,):
+            expected = f"with channels={columns}, samples" if self._is_audio else "features"
+            raise AudioError(f"{expected} must have shape [n, {columns}], not {[*samples.shape]}")
+        if self._spare:
+            raise AudioError("samples cannot follow bytes that stop in the middle of a sample")
+        if self._stored_as != "pcm_f32le":
+            with self._lock:
+                self._data = bytearray(pcm.decode(self._data, self._stored_as).tobytes())
+                self._store_as("pcm_f32le")
+        self._data += samples.tobytes()
+        self.received += samples.size // columns
+
+    def _store_as(self, encoding: str) -> None:
+        self._stored_as = encoding
+        self._width = pcm.SAMPLE_BYTES[encoding] * self._columns
+        number = pcm.ENCODING_NUMBERS[encoding] if self._is_audio else READY_MADE
+        address = self._resampler.address if self._resampler else 0
+        self._format = (number, self._columns, self._channel, address)
+
+    def end(self) -> None:
+        config = self._extractor.config
+        if self._is_audio:
+            count = self.received
+            count = self._resampler.output_length(count) if self._resampler else count
+            tail = round(config.tail_seconds * config.sample_rate) if count else 0
+            self._total_samples = count + tail
+            self.total_frames = self._extractor.frame_count(self._total_samples)
+        else:
+            self._total_samples = self.total_frames = self.received
+        self._plan()
+
+    def _plan(self) -> None:
+        """Works out what the next step reads."""
+        frames = self._chunk or 0
+        if self.total_frames is not None:
+            frames = max(0, min(self._chunk or NEVER, self.total_frames - self.frame))
+        if self._is_audio:
+            low, high = self._extractor.sample_range(self.frame, frames)
+        else:
+            low, high = self.frame, self.frame + frames
+        if high > self._total_samples:
+            high = self._total_samples
+        first, end = self._resampler.input_range(low, high) if self._resampler else (low, high)
+        if first < 0:
+            first = 0
+        if self.total_frames is not None:
+            first, end = min(first, self.received), min(end, self.received)
+        elif self._chunk is None:
+            end = NEVER
+        self._next = (frames, low, high, first)
+        self.needed = end  # the samples that must have come before the next step
+
+    def take(self) -> tuple[bytes, bytearray]:
+        """The next step's job for `Extractor.extract`, and its input."""
+        frames, low, high, first = self._next
+        frame, end = self.frame, self.needed
+        self.frame = frame + (self._chunk or frames)
+        self.used = end if self.total_frames is None or frames == self._chunk else self.received
+        self._plan()
+        with self._lock:
+            width, base = self._width, self._first
+            data = self._data[(first - base) * width : (end - base) * width]
+            job = JOB.pack(
+                frame, frames, low, high, first, len(data) // width, len(data),
+                *self._format, self._statistics_address,
+            )  # fmt: skip
+            keep = min(self._next[3], self.keep_from)
+            if keep > base:
+                del self._data[: (keep - base) * width]
+                self._first = keep
+        return job, data
+
+    def cut_clip(self, seconds: float) -> Clip:
+        """The audio that was kept, up to a time. The next clip starts there."""
+        first = self.keep_from
+        end = self.keep_from = max(first, min(round(seconds * self.rate), self.received))
+        with self._lock:
+            width, base, encoding = self._width, self._first, self._stored_as
+            data = self._data[(first - base) * width : (end - base) * width]
+        samples = pcm.decode(data, encoding, self._columns, self._options.channel)
+        return Clip(samples, self._options.sample_rate, first / self.rate)
+
+    def save(self, parts: Parts, mark: Mark) -> None:
+        with self._lock:
+            parts.blobs["input"] = bytes(self._data[: (mark.samples - self._first) * self._width])
+            parts.values["stored_as"] = self._stored_as
+        parts.values |= {"first_sample": self._first, "used": self.used, "frame": self.frame}
+        parts.values["keep_from"] = None if self.keep_from == NEVER else self.keep_from
+        parts.blobs |= {"spare": mark.spare, "statistics": self._statistics.tobytes()}
+
+    def load(self, parts: Parts) -> None:
+        stored_as = parts.values.get("stored_as")
+        parts.require(stored_as in (self._sent_as, "pcm_f32le"), "stored_as")
+        self._store_as(str(stored_as))
+        self._data, self._spare = bytearray(parts.blob("input")), parts.blob("spare")
+        parts.require(len(self._data) % self._width == 0, "input")
+        parts.require(len(self._spare) < self.sample_bytes, "spare")
+        self._first = parts.integer("first_sample", _LONGEST)
+        self.received = self._first + len(self._data) // self._width
+        self.used = parts.integer("used", self.received)
+        self.frame = parts.integer("frame", _LONGEST if self._chunk else 0)
+        self._plan()
+        on_grid = self.frame % (self._chunk or 1) == 0
+        parts.require(on_grid and self._first <= self._next[3] <= self.received, "frame")
+        if self.keep_from != NEVER:
+            self.keep_from = parts.integer("keep_from", self.received, least=self._first)
+        statistics = np.frombuffer(parts.blob("statistics", self._statistics.nbytes), np.float32)
+        parts.require(bool((np.abs(statistics) < 1e30).all()), "statistics")
+        self._statistics[:] = statistics

@@ -1,0 +1,198 @@
+"""Endpointing: turns the search's running guess into partials, finals and speech events."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from stapes.search import Alternative, Decision, SearchState, Word
+from stapes.search.settings import Timing
+from stapes.streams.events import Event, Final, Partial, Reason, SpeechEnd, SpeechStart
+from stapes.streams.input import NEVER, StreamInput
+from stapes.streams.options import StreamOptions
+from stapes.streams.snapshot import Parts
+
+# A shorter run of blanks can lie inside a word, so none ends an utterance.
+SHORTEST_GAP_SECONDS = 0.32
+# Past this share of its greatest length, the shortest gap ends an utterance.
+_IMPATIENCE = 0.75
+_LEADING_AUDIO_SECONDS = 2.0
+_FLAGS = ("_speaking", "_announced", "_may_repeat", "_mid_sentence")
+
+
+class Utterances:
+    """Counts in the search's frames, so the lookahead still in the network is never silence."""
+
+    def __init__(
+        self, search: SearchState, timing: Timing, options: StreamOptions, source: StreamInput
+    ) -> None:
+        self.search = search
+        self._timing, self._options, self._input = timing, options, source
+        # Blanks outlast the true pause by the time that the model takes to react to a word.
+        reaction = max(0.0, timing.end_offset - timing.start_offset)
+        self._gap = self._frames(SHORTEST_GAP_SECONDS)
+        self._pause = max(self._gap, self._frames(options.endpoint_ms / 1000 + reaction))
+        if not options.endpoint_ms:
+            self._pause = NEVER
+        self._longest = self._frames(options.max_utterance_ms / 1000)
+        self._impatient = int(_IMPATIENCE * self._longest)
+        self._opened = 0  # the frame at which the open utterance, or silence, began
+        self._speaking = False  # the search has held words since the last endpoint
+        self._announced = False  # and some of them were new to the caller
+        self._may_repeat = False  # the search may still give words that a flush committed
+        self._mid_sentence = False
+        self._last_start = self._last_end = 0.0  # of the last word in a final
+        self._shown = ""
+
+    def _frames(self, seconds: float) -> int:
+        return math.ceil(round(seconds / self._timing.frame_seconds, 6))
+
+    def after_step(self, events: list[Event], processed: float) -> None:
+        search = self.search
+        frames = search.frames
+        if not self._speaking:
+            if not search.text:
+                self._pass_silence(frames, events, processed)
+                return
+            self._speaking, self._opened = True, frames
+        idle, age = search.idle_frames, frames - self._opened
+        if idle >= self._pause:
+            self.close("pause", events, processed)
+            return
+        if age >= self._impatient and (idle >= self._gap or age >= self._longest):
+            # A search that settles nothing for that long is cut all the same, to bound its cost.
+            is_safe = idle >= self._gap or age >= 2 * self._longest
+            decision = search.finalize(settled_only=not is_safe)
+            if decision.words or is_safe:
+                self._opened = frames
+                self._commit(decision, "length", events, processed)
+        if self._options.partials or not self._announced:
+            self._show(events, processed)
+
+    def _pass_silence(self, frames: int, events: list[Event], processed: float) -> None:
+        if frames - self._opened >= self._longest:
+            self._opened = frames
+            self._commit(self.search.finalize(settled_only=True), "length", events, processed)
+        source = self._input
+        if source.keep_from != NEVER:
+            oldest = int((self._timing.boundary(frames) - _LEADING_AUDIO_SECONDS) * source.rate)
+            source.keep_from = max(source.keep_from, min(oldest, source.used))
+
+    def _show(self, events: list[Event], processed: float) -> None:
+        words = self._new_words(self.search.words()) if self._may_repeat else None
+        text = self.search.text if words is None else " ".join(word.word for word in words)
+        if text == self._shown:
+            return
+        options = self._options
+        if words is None and (options.partial_words or not self._announced):
+            words = self.search.words()
+        if words:
+            self._announce(words[0].start, events, processed)
+        if options.partials:
+            self._shown = text
+            events.append(Partial(text, processed, (options.partial_words and words) or ()))
+
+    def _announce(self, time: float, events: list[Event], processed: float) -> None:
+        if not self._announced and self._options.speech_events:
+            events.append(SpeechStart(time, processed))
+        self._announced = True
+
+    def close(self, reason: Reason, events: list[Event], processed: float) -> None:
+        """Ends the stretch of speech, if there is one."""
+        self._commit(self.search.finalize(), reason, events, processed)
+        if self._shown:
+            events.append(Partial("", processed))  # the guess came to nothing
+        self._opened, self._shown = self.search.frames, ""
+        self._speaking = self._announced = False
+
+    def _commit(
+        self, decision: Decision, reason: Reason, events: list[Event], processed: float
+    ) -> None:
+        words = self._new_words(decision.words) if self._may_repeat else decision.words
+        repeated = len(decision.words) - len(words)
+        if words and words[-1].end > processed:  # it was heard in the silence fed after the end
+            words = tuple(
+                replace(word, start=min(word.start, processed), end=min(word.end, processed))
+                for word in words
+            )
+        if words:
+            self._announce(words[0].start, events, processed)
+            self._last_start, self._last_end = words[-1].start, words[-1].end
+        if reason != "length" and self._announced and self._options.speech_events:
+            silent_from = self._timing.boundary(self.search.frames - self.search.idle_frames)
+            events.append(SpeechEnd(self._last_end if words else silent_from, processed))
+        if not words:
+            return
+        self._may_repeat, self._shown = False, ""
+        text = " ".join(word.word for word in words)
+        final = Final(
+            text,
+            words[0].start,
+            words[-1].end,
+            processed,
+            words,
+            reason,
+            _without_first_words(decision.alternatives, repeated),
+            channel=self._options.channel or 0,
+        )
+        if self._input.keep_from != NEVER:
+            final = replace(final, audio=self._input.cut_clip(self._cut_time(final)))
+        if self._options.format:
+            from stapes.text.formatting import ends_sentence, format_final
+
+            final = format_final(final, self._mid_sentence)
+            self._mid_sentence = not ends_sentence(final.text)
+        events.append(final)
+
+    def _cut_time(self, final: Final) -> float:
+        """Where the final's audio stops and the next one's starts."""
+        if final.reason in ("flush", "end"):
+            return final.processed
+        following = self.search.words()
+        next_start = following[0].start if following else self._timing.boundary(self.search.frames)
+        if self.search.idle_frames < self._gap and not following:
+            return final.end
+        return max(final.end, (final.end + next_start) / 2, next_start - SHORTEST_GAP_SECONDS)
+
+    def follow_flush(self, drained: "Utterances") -> None:
+        """Goes on after a copy has committed its words, without giving them again.
+
+        This search keeps its unsettled words and hears what really follows them. They are
+        recognised as repeats by their times, even where it comes to read them differently.
+        """
+        if (drained._last_start, drained._last_end) != (self._last_start, self._last_end):
+            self._last_start, self._last_end = drained._last_start, drained._last_end
+            self._may_repeat, self._mid_sentence = True, drained._mid_sentence
+            self._input.keep_from = drained._input.keep_from
+            self.search.finalize(settled_only=True)
+            self._opened = self.search.frames
+        self._announced, self._shown = False, ""
+
+    def _new_words(self, words: Sequence[Word]) -> tuple[Word, ...]:
+        start, end = self._last_start, self._last_end
+        return tuple(
+            word if word.start >= end else replace(word, start=end)
+            for word in words
+            if 2 * word.start > start + end and word.start + word.end > 2 * end
+        )
+
+    def save(self, parts: Parts) -> None:
+        parts.blobs["search"] = self.search.save()
+        parts.values |= {name[1:]: getattr(self, name) for name in _FLAGS}
+        parts.values |= {"opened": self._opened, "shown": self._shown}
+        parts.values |= {"last_start": self._last_start, "last_end": self._last_end}
+
+    def load(self, parts: Parts) -> None:
+        for name in _FLAGS:
+            setattr(self, name, parts.flag(name[1:]))
+        self._opened, self._shown = parts.integer("opened", self.search.frames), parts.text("shown")
+        self._last_start, self._last_end = parts.seconds("last_start"), parts.seconds("last_end")
+
+
+def _without_first_words(readings: tuple[Alternative, ...], count: int) -> tuple[Alternative, ...]:
+    if not count:
+        return readings
+    shares: dict[str, float] = {}
+    for reading in readings:
+        text = " ".join(reading.text.split()[count:])
+        shares[text] = shares.get(text, 0.0) + reading.confidence
+    return tuple(Alternative(text, min(share, 1.0)) for text, share in shares.items() if text)
