@@ -37,14 +37,14 @@ def output_width(layers: Sequence[stack.Layer], width: int, place: str = "layer 
             case stack.Conv2d():
                 width = _conv_width(layer, width, where)
             case stack.Linear():
-                width = _check(where, "weight", layer.weight, width, None)[1]
+                width = check_shape(where, "weight", layer.weight, width, None)[1]
                 if layer.bias is not None:
-                    _check(where, "bias", layer.bias, width)
+                    check_shape(where, "bias", layer.bias, width)
             case stack.Affine() | stack.LayerNorm():
-                _check(where, "scale", layer.scale, width)
-                _check(where, "bias", layer.bias, width)
+                check_shape(where, "scale", layer.scale, width)
+                check_shape(where, "bias", layer.bias, width)
             case stack.RowConv():
-                _check(where, "weight", layer.weight, None, width)
+                check_shape(where, "weight", layer.weight, None, width)
             case stack.Lstmp():
                 width = _lstmp_width(layer, width, where)
             case stack.Bidirectional():
@@ -60,7 +60,7 @@ def output_width(layers: Sequence[stack.Layer], width: int, place: str = "layer 
     return width
 
 
-def _check(where: str, name: str, tensor: stack.Weights, *sizes: int | None) -> tuple[int, ...]:
+def check_shape(where: str, name: str, tensor: stack.Weights, *sizes: int | None) -> tuple[int, ...]:
     if not isinstance(tensor, np.ndarray) or tensor.dtype.kind not in "fiu":
         raise ModelError(f"{where}: {name} must be a NumPy array of numbers")
     shape: tuple[int, ...] = tensor.shape
@@ -77,8 +77,8 @@ def _check(where: str, name: str, tensor: stack.Weights, *sizes: int | None) -> 
 
 
 def _conv_width(layer: stack.Conv2d, width: int, where: str) -> int:
-    outputs, channels, frames, bins = _check(where, "weight", layer.weight, None, None, None, None)
-    _check(where, "bias", layer.bias, outputs)
+    outputs, channels, frames, bins = check_shape(where, "weight", layer.weight, None, None, None, None)
+    check_shape(where, "bias", layer.bias, outputs)
     if min(layer.stride) < 1 or min(*layer.time_padding, *layer.frequency_padding) < 0:
         raise ModelError(f"{where}: strides must be positive, and padding not negative")
     if sum(layer.time_padding) >= frames:
@@ -96,16 +96,16 @@ def _conv_width(layer: stack.Conv2d, width: int, where: str) -> int:
 
 
 def _lstmp_width(layer: stack.Lstmp, width: int, where: str) -> int:
-    gates = _check(where, "input_weight", layer.input_weight, width, None)[1]
+    gates = check_shape(where, "input_weight", layer.input_weight, width, None)[1]
     if gates % 4:
         raise ModelError(f"{where}: input_weight must have 4 x cells columns, not {gates}")
     outputs = cells = gates // 4
     if layer.projection is not None:
-        outputs = _check(where, "projection", layer.projection, cells, None)[1]
-    _check(where, "recurrent_weight", layer.recurrent_weight, outputs, gates)
-    _check(where, "bias", layer.bias, gates)
+        outputs = check_shape(where, "projection", layer.projection, cells, None)[1]
+    check_shape(where, "recurrent_weight", layer.recurrent_weight, outputs, gates)
+    check_shape(where, "bias", layer.bias, gates)
     if layer.peepholes is not None:
-        _check(where, "peepholes", layer.peepholes, 3, cells)
+        check_shape(where, "peepholes", layer.peepholes, 3, cells)
     return outputs
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from stapes.bundle.locate import MANIFEST, locate
-from stapes.bundle.manifest import Manifest, plain_name
+from stapes.bundle.manifest import PLAIN_NAME, Manifest, plain_name
 from stapes.errors import ModelError
 
 MODEL = "model.onnx"
@@ -84,12 +84,15 @@ class Bundle:
     ) -> "Bundle":
         """Writes a copy, in place if asked, with another search or with added or replaced files."""
         manifest = self.manifest if search is None else replace(self.manifest, search=search)
-        present = {
+        return write_bundle(folder, manifest, {**self.files(), **(files or {})})
+
+    def files(self) -> dict[str, Path]:
+        """Every file but the manifest, by name."""
+        return {
             path.name: path
             for path in self.folder.iterdir()
-            if path.is_file() and path.name != MANIFEST and not path.name.startswith(".")
+            if path.is_file() and path.name != MANIFEST and PLAIN_NAME.fullmatch(path.name)
         }
-        return write_bundle(folder, manifest, {**present, **(files or {})})
 
 
 def write_bundle(folder: str | os.PathLike[str], manifest: Manifest, files: Files) -> Bundle:

@@ -15,6 +15,7 @@ from stapes.errors import ModelError
 
 VERSION = 1
 STATE_TYPES = ("float32", "float16", "int32", "int64")
+PLAIN_NAME = re.compile(r"\w[\w.+ -]{0,199}")
 
 # A damaged number must not make each stream ask for gigabytes.
 _MOST_VALUES = 2**26
@@ -119,7 +120,7 @@ class Manifest:
 
 def plain_name(name: object, where: object) -> str:
     """Returns a file name that cannot lead out of its folder on any system."""
-    if not isinstance(name, str) or not re.fullmatch(r"\w[\w.+ -]{0,199}", name, re.ASCII):
+    if not isinstance(name, str) or not PLAIN_NAME.fullmatch(name):
         raise ModelError(f"{where} names {name!r}, which is not a plain file name in the bundle")
     return name
 

@@ -1,0 +1,43 @@
+"""`stapes export`: makes a verified bundle from a trained model."""
+
+import argparse
+import logging
+from pathlib import Path
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "source",
+        help="a checkpoint, weights, an ONNX file, a model's folder, hf:owner/name, "
+        "or FILE.py:NAME for a PyTorch module",
+    )
+    add("folder", help="where the bundle goes: a new or empty folder, or an older bundle")
+    add("--description", metavar="FILE", help="JSON with the features, layers, states or tokens")
+    add("--tokens", metavar="FILE", type=Path, help="the tokens, one a line")
+    add("--checkpoint", metavar="FILE", type=Path, help="weights for FILE.py:NAME")
+    add("--name", help="the name that clients see (default: the folder's)")
+    add("--licence", "--license", help="the model's licence, such as MIT")
+    add("--chunk-frames", metavar="N", type=int, help="feature frames a step")
+    add("--weights", choices=("float32", "float16"), help="how to store them (default: float32)")
+
+
+def run(options: argparse.Namespace) -> None:
+    from stapes_export import import_model
+
+    log, handler = logging.getLogger("stapes.export"), logging.StreamHandler()
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    settings = ("tokens", "checkpoint", "name", "licence", "chunk_frames", "weights")
+    try:
+        bundle = import_model(
+            options.source,
+            options.folder,
+            options.description,
+            **{name: getattr(options, name) for name in settings},
+        )
+        if reason := bundle.manifest.offline_reason:
+            log.info("this model serves files only: %s", reason)
+    finally:
+        log.removeHandler(handler)
+    print(bundle.folder)
