@@ -78,7 +78,7 @@ def compile_sources(command: Sequence[str], sources: Sequence[Path], output: Pat
 
 
 def build(name: str, folder: Path = PACKAGE, *, sanitize: bool = False) -> Path:
-    sources = sorted((SOURCES / name).glob("*.c"))
+    sources = sorted((SOURCES / name).rglob("*.c"))
     if not sources:
         raise BuildError(f"no library named {name}; there are: {', '.join(library_names())}")
     if sanitize:

@@ -1,0 +1,178 @@
+// Everything but the products. The including file defines multiply_add, minimum and maximum;
+// the last two give NaN when their second argument is NaN.
+#pragma once
+
+#include <math.h>
+
+// Adding this leaves a small number's nearest integer in the low bits.
+#define ROUNDING_BIAS 0x1.8p23f
+
+// Runs the statement for each vector of `count` values, with `at` its position and `n` its length.
+// The whole vectors get a loop of their own, in which n is a constant.
+#define FOR_VECTORS(count, ...)                          \
+    do {                                                 \
+        size_t at = 0;                                   \
+        for (; at + LANES <= (count); at += LANES) {     \
+            const size_t n = LANES;                      \
+            __VA_ARGS__;                                 \
+        }                                                \
+        if (at < (count)) {                              \
+            const size_t n = (count) - at;               \
+            __VA_ARGS__;                                 \
+        }                                                \
+    } while (0)
+
+INLINE Floats load_padded(const float *source, size_t n, float padding) {
+    if (n == LANES) return load(source);
+    Floats value = splat(padding);
+    memcpy(&value, source, n * sizeof(float));
+    return value;
+}
+
+INLINE Floats load_some(const float *source, size_t n) { return load_padded(source, n, 0); }
+
+INLINE void store_some(float *target, size_t n, Floats value) {
+    memcpy(target, &value, n * sizeof(float));
+}
+
+INLINE Floats choose(Ints mask, Floats yes, Floats no) {
+    return (Floats)(((Ints)yes & mask) | ((Ints)no & ~mask));
+}
+
+INLINE Floats clamp(Floats x, float low, float high) {
+    return minimum(splat(high), maximum(splat(low), x));
+}
+
+INLINE Floats magnitude(Floats x) { return (Floats)((Ints)x & INT32_MAX); }
+
+INLINE float total(Floats x) {
+    float sum = 0;
+    UNROLLED for (int lane = 0; lane < LANES; lane++) sum += x[lane];
+    return sum;
+}
+
+// 2^n e^r with |r| <= ln(2) / 2. The polynomial is a minimax fit, within 1e-7 of e^r.
+INLINE Floats exponential(Floats x) {
+    const float bias = ROUNDING_BIAS + 127;
+    x = clamp(x, -87, 87);
+    Floats exponent = multiply_add(x, splat(1.44269504f), splat(bias));
+    Floats r = multiply_add(exponent - bias, splat(-0.693147181f), x);
+    Floats p = multiply_add(r, splat(0.00829031132f), splat(0.0418979302f));
+    p = multiply_add(r, p, splat(0.166676357f));
+    p = multiply_add(r, p, splat(0.499991506f));
+    p = multiply_add(r, p, splat(0.999999702f));
+    p = multiply_add(r, p, splat(1));
+    return p * (Floats)((Words)exponent << 23);
+}
+
+INLINE Floats sigmoid(Floats x) { return 1.0f / (1.0f + exponential(-x)); }
+
+INLINE Floats hyperbolic_tangent(Floats x) { return 1.0f - 2.0f / (1.0f + exponential(x + x)); }
+
+INLINE Floats softplus(Floats x) {
+    Floats tail = exponential(-magnitude(x));
+    for (int lane = 0; lane < LANES; lane++) tail[lane] = log1pf(tail[lane]);
+    return maximum(splat(0), x) + tail;
+}
+
+TARGET static void activate(Activation activation, const float *source, size_t count, float *y) {
+    const float alpha = activation.alpha, beta = activation.beta;
+#define MAP(formula) \
+    FOR_VECTORS(count, Floats x = load_some(source + at, n); store_some(y + at, n, formula)); \
+    break
+    switch (activation.kind) {
+        case TANH: MAP(hyperbolic_tangent(x));
+        case RELU: MAP(maximum(splat(0), x));
+        case SIGMOID: MAP(sigmoid(x));
+        case AFFINE: MAP(x * alpha + beta);
+        case LEAKY_RELU: MAP(choose(x < 0.0f, x * alpha, x));
+        case THRESHOLDED_RELU: MAP(choose(x > alpha, x, splat(0)));
+        case SCALED_TANH: MAP(hyperbolic_tangent(x * beta) * alpha);
+        case HARD_SIGMOID: MAP(clamp(x * 0.2f + 0.5f, 0, 1));
+        case ELU: MAP(choose(x < 0.0f, (exponential(x) - 1.0f) * alpha, x));
+        case SOFTSIGN: MAP(x / (1.0f + magnitude(x)));
+        case SOFTPLUS: MAP(softplus(x));
+        case SWISH: MAP(x / (1.0f + exponential(beta - x)));
+        case CLAMP: MAP(clamp(x, alpha, beta));
+        default:
+            if (y != source) memcpy(y, source, count * sizeof(float));
+    }
+#undef MAP
+}
+
+TARGET static void add_product(const float *a, const float *b, size_t count, float *sum) {
+    FOR_VECTORS(count, {
+        Floats before = load_some(sum + at, n);
+        store_some(sum + at, n, multiply_add(load_some(a + at, n), load_some(b + at, n), before));
+    });
+}
+
+// Short passes over data in the first-level cache beat one long chain of dependent instructions,
+// and they serve every activation.
+TARGET static void step_cell(const Cell *cell, float *z, float *c, float *m) {
+    const size_t size = cell->size;
+    const float clip = cell->clip, *peepholes = cell->peepholes;
+    float *input = z, *forget = z + size, *candidate = z + 2 * size, *output = z + 3 * size;
+    if (peepholes) {
+        add_product(peepholes, c, size, input);
+        add_product(peepholes + size, c, size, forget);
+    }
+    activate(cell->gate, input, 2 * size, input);
+    activate(cell->candidate, candidate, size, candidate);
+    FOR_VECTORS(size, {
+        Floats added = load_some(input + at, n) * load_some(candidate + at, n);
+        Floats next = multiply_add(load_some(forget + at, n), load_some(c + at, n), added);
+        store_some(c + at, n, clamp(next, -clip, clip));
+    });
+    if (peepholes) add_product(peepholes + 2 * size, c, size, output);
+    activate(cell->gate, output, size, output);
+    activate(cell->output, c, size, m);
+    FOR_VECTORS(size, store_some(m + at, n, load_some(m + at, n) * load_some(output + at, n)));
+}
+
+TARGET static void normalize(const Norm *norm, const float *x, float *y) {
+    const size_t size = norm->size;
+    const float *scale = norm->scale, *bias = norm->bias;
+    Floats sum = {0}, squares = {0};
+    if (norm->center) FOR_VECTORS(size, sum += load_some(x + at, n));
+    const float mean = total(sum) / (float)size;
+    FOR_VECTORS(size, {
+        Floats deviation = load_padded(x + at, n, mean) - mean;
+        squares += deviation * deviation;
+    });
+    const float gain = 1 / sqrtf(total(squares) / (float)size + norm->epsilon);
+    FOR_VECTORS(size, {
+        Floats value = (load_some(x + at, n) - mean) * gain;
+        if (scale) value *= load_some(scale + at, n);
+        if (bias) value += load_some(bias + at, n);
+        store_some(y + at, n, value);
+    });
+}
+
+// Spreads the row's range over 0 to 255. It writes whole vectors, into the row's padding.
+TARGET static RowScale quantize(const float *x, size_t count, uint8_t *bytes) {
+    typedef uint8_t Bytes __attribute__((vector_size(LANES)));
+    Floats lows = splat(x[0]), highs = lows;
+    Ints invalid = {0};
+    FOR_VECTORS(count, {
+        Floats value = load_padded(x + at, n, x[0]);
+        lows = minimum(value, lows);
+        highs = maximum(value, highs);
+        invalid |= value != value;
+    });
+    highs = (Floats)((Ints)highs | invalid);
+    float low = lows[0], high = highs[0];
+    UNROLLED for (int lane = 1; lane < LANES; lane++) {
+        low = lows[lane] < low ? lows[lane] : low;
+        high = highs[lane] > high ? highs[lane] : high;
+    }
+    // A NaN in the row must show in its results, so it goes into the scale.
+    const float range = high - low + total(highs * 0.0f);
+    const float gain = range > 1e-30f ? 255 / range : 0;
+    FOR_VECTORS(count, {
+        Floats level = (load_padded(x + at, n, low) - low) * gain + ROUNDING_BIAS;
+        Bytes narrow = __builtin_convertvector((Words)level, Bytes);
+        memcpy(bytes + at, &narrow, sizeof narrow);
+    });
+    return (RowScale){range / 255, low};
+}

@@ -1,0 +1,201 @@
+#include "matrix.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+// A product this shallow gains nothing from int8, and one this deep could overflow its sums.
+enum { FEWEST_INT8_INPUTS = 32, MOST_INT8_INPUTS = 1 << 17 };
+
+// A column is scaled so that among the four weights whose products are summed in 16 bits, those of
+// one sign total at most this. Rounding adds at most 2, and 128 x 255 fits.
+enum { GROUP_LIMIT = 126 };
+
+static float from_bits(uint32_t bits) {
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+static uint32_t to_bits(float value) {
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+// No step is denormal, so a thread that flushes those to zero gets the same result.
+static float from_float16(uint16_t half) {
+    uint32_t magnitude = half & 0x7fffu, sign = (half & 0x8000u) << 16;
+    uint32_t normal = (magnitude << 13) + ((magnitude >= 0x7c00 ? 224u : 112u) << 23);
+    uint32_t small = to_bits((float)(int32_t)magnitude * 0x1p-24f);
+    return from_bits(sign | (magnitude < 0x400 ? small : normal));
+}
+
+void widen(Stored values, size_t first, size_t count, float *out) {
+    if (values.is_float16) {
+        const uint16_t *halves = (const uint16_t *)values.data + first;
+        for (size_t i = 0; i < count; i++) out[i] = from_float16(halves[i]);
+    } else {
+        memcpy(out, (const float *)values.data + first, count * sizeof(float));
+    }
+}
+
+typedef float PanelRow[INT8_PANEL];
+
+static void choose_scales(PanelRow *block, size_t depth, float *scales) {
+    static const size_t group[] = {0, 1, 4, 5};
+    PanelRow largest = {0}, invalid = {0};
+    for (size_t k = 0; k < depth; k += k % INT8_DEPTH ? 6 : 2) {
+        for (size_t column = 0; column < INT8_PANEL; column++) {
+            float positive = 0, negative = 0;
+            for (size_t member = 0; member < 4; member++) {
+                float weight = block[k + group[member]][column];
+                positive += weight > 0 ? weight : 0;
+                negative -= weight > 0 ? 0 : weight;
+            }
+            float most = positive > negative ? positive : negative;
+            largest[column] = most > largest[column] ? most : largest[column];
+            invalid[column] += (positive + negative) * 0;
+        }
+    }
+    for (size_t column = 0; column < INT8_PANEL; column++) {
+        scales[column] = largest[column] / GROUP_LIMIT + invalid[column];
+    }
+}
+
+static void quantize_panel(PanelRow *block, size_t depth, const float *scales,
+                           int8_t *restrict bytes, int32_t *restrict sums) {
+    PanelRow gains;
+    for (size_t column = 0; column < INT8_PANEL; column++) {
+        gains[column] = scales[column] > 1e-30f ? 1 / scales[column] : 0;
+    }
+    for (size_t k = 0; k < depth; k += 4, bytes += 4 * INT8_PANEL) {
+        for (size_t column = 0; column < INT8_PANEL; column++) {
+            for (size_t i = 0; i < 4; i++) {
+                // The sum's low bits are the nearest integer.
+                int8_t level = (int8_t)to_bits(block[k + i][column] * gains[column] + 0x1.8p23f);
+                bytes[4 * column + i] = level;
+                sums[column] += level;
+            }
+        }
+    }
+}
+
+static bool pack_int8(Matrix *matrix, Stored weights) {
+    matrix->scales = calloc(matrix->stride, sizeof(float));
+    matrix->sums = calloc(matrix->stride, sizeof(int32_t));
+    PanelRow *block = malloc(matrix->depth * sizeof(PanelRow));
+    bool allocated = matrix->scales && matrix->sums && block;
+    for (size_t first = 0; allocated && first < matrix->outputs; first += INT8_PANEL) {
+        size_t columns = smaller(INT8_PANEL, matrix->outputs - first);
+        memset(block, 0, matrix->depth * sizeof(PanelRow));
+        for (size_t k = 0; k < matrix->inputs; k++) {
+            widen(weights, k * matrix->outputs + first, columns, block[k]);
+        }
+        choose_scales(block, matrix->depth, matrix->scales + first);
+        quantize_panel(block, matrix->depth, matrix->scales + first,
+                       (int8_t *)matrix->weights + first * matrix->depth, matrix->sums + first);
+    }
+    free(block);
+    return allocated;
+}
+
+static void pack_floats(Matrix *matrix, Stored weights, size_t weight_bytes) {
+    char *out = matrix->weights;
+    for (size_t first = 0; first < matrix->outputs; first += FLOAT_PANEL) {
+        size_t columns = smaller(FLOAT_PANEL, matrix->outputs - first);
+        for (size_t k = 0; k < matrix->inputs; k++, out += FLOAT_PANEL * weight_bytes) {
+            size_t index = k * matrix->outputs + first;
+            if (weight_bytes == 2) {
+                memcpy(out, (const uint16_t *)weights.data + index, columns * weight_bytes);
+            } else {
+                widen(weights, index, columns, (float *)out);
+            }
+        }
+    }
+}
+
+bool matrix_pack(Matrix *matrix, const InstructionSet *instructions, bool int8, Stored weights,
+                 size_t inputs, size_t outputs) {
+    const FloatKernels *floats = instructions->floats;
+    int8 = int8 && inputs >= FEWEST_INT8_INPUTS && inputs <= MOST_INT8_INPUTS;
+    // Widening in the product is exact, and halves the memory that it waits for.
+    const bool float16 = weights.is_float16 && floats->multiply_float16;
+    const size_t weight_bytes = int8 ? 1 : float16 ? 2 : 4;
+    const size_t depth = int8 ? round_up(inputs, INT8_DEPTH) : inputs;
+    const size_t panel_columns = int8 ? INT8_PANEL : FLOAT_PANEL;
+    *matrix = (Matrix){
+        .instructions = instructions,
+        .kernel = int8      ? instructions->multiply_int8
+                  : float16 ? floats->multiply_float16
+                            : floats->multiply_float32,
+        .inputs = inputs,
+        .outputs = outputs,
+        .depth = depth,
+        .stride = round_up(outputs, FLOAT_PANEL),
+        .row_bytes = int8 ? depth + sizeof(RowScale) : depth * sizeof(float),
+        .panel_columns = panel_columns,
+        .panel_bytes = panel_columns * depth * weight_bytes,
+    };
+    matrix->allocation = calloc(matrix->stride * depth * weight_bytes + CACHE_LINE, 1);
+    matrix->bias = calloc(matrix->stride, sizeof(float));
+    if (!matrix->allocation || !matrix->bias) return false;
+    matrix->weights = align_to_line(matrix->allocation);
+    if (int8) return pack_int8(matrix, weights);
+    pack_floats(matrix, weights, weight_bytes);
+    return true;
+}
+
+void matrix_free(Matrix *matrix) {
+    free(matrix->allocation);
+    free(matrix->bias);
+    free(matrix->scales);
+    free(matrix->sums);
+}
+
+void matrix_prepare(const Matrix *matrix, const float *x, char *rows, size_t index) {
+    char *row = rows + index * matrix->row_bytes;
+    if (matrix->scales) {
+        // Whatever stays in the row's padding meets zero weights.
+        RowScale scale = matrix->instructions->floats->quantize(x, matrix->inputs, (uint8_t *)row);
+        memcpy(row + matrix->depth, &scale, sizeof scale);
+    } else {
+        memcpy(row, x, matrix->row_bytes);
+    }
+}
+
+static void multiply(const Matrix *matrix, const char *rows, size_t count, const float *start,
+                     size_t start_stride, float *out, bool backwards) {
+    const size_t width = matrix->panel_columns, panels = (matrix->outputs + width - 1) / width;
+    Panel panel = {
+        .depth = matrix->depth,
+        .rows = rows,
+        .row_count = count,
+        .row_bytes = matrix->row_bytes,
+        .start_stride = start_stride,
+        .out_stride = matrix->stride,
+    };
+    for (size_t turn = 0; count && turn < panels; turn++) {
+        size_t index = backwards ? panels - 1 - turn : turn;
+        size_t next = turn + 1 == panels ? index : backwards ? index - 1 : index + 1;
+        size_t first = index * width;
+        panel.weights = matrix->weights + index * matrix->panel_bytes;
+        panel.next_weights = matrix->weights + next * matrix->panel_bytes;
+        if (matrix->scales) {
+            panel.scales = matrix->scales + first;
+            panel.sums = matrix->sums + first;
+        }
+        panel.columns = smaller(width, matrix->outputs - first);
+        panel.start = start + first;
+        panel.out = out + first;
+        matrix->kernel(&panel);
+    }
+}
+
+void matrix_multiply(const Matrix *matrix, const char *rows, size_t count, float *out) {
+    multiply(matrix, rows, count, matrix->bias, 0, out, false);
+}
+
+void matrix_accumulate(const Matrix *matrix, const char *rows, size_t count, float *out,
+                       bool backwards) {
+    multiply(matrix, rows, count, out, matrix->stride, out, backwards);
+}
