@@ -35,6 +35,8 @@ if TYPE_CHECKING:
     from stapes.streams.options import StreamOptions
     from stapes.streams.stream import Stream
 
+__version__ = "0.1.0"
+
 __all__ = [
     "Alternative",
     "AudioError",
@@ -73,10 +75,6 @@ _MODULES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "__version__":
-        from importlib.metadata import version
-
-        return version("stapes")
     if name not in __all__:
         raise AttributeError(f"module 'stapes' has no attribute {name!r}")
     return getattr(import_module(_MODULES.get(name, "stapes.streams.events")), name)
