@@ -11,7 +11,7 @@ WORD_END = "_"
 SPACES = (" ", "<space>", "|", WORD_START)
 
 _BYTE = re.compile(r"<0x([0-9A-Fa-f]{2})>")
-_SPECIAL = re.compile(r"<[^<>]+>|\[[A-Z]+\]|#\d+")
+SPECIAL_TOKEN = re.compile(r"<[^<>]+>|\[[A-Z]+\]|#\d+")
 _IDEOGRAPH = re.compile("[\u3400-\u9fff]")
 
 
@@ -41,11 +41,11 @@ def read_units(tokens: Sequence[str]) -> list[Unit]:
 
 
 def _marked_units(tokens: Sequence[str]) -> list[Unit]:
-    inner = [t for t in tokens if not t.endswith(WORD_END) and not _SPECIAL.fullmatch(t)]
+    inner = [t for t in tokens if not t.endswith(WORD_END) and not SPECIAL_TOKEN.fullmatch(t)]
     joiner = "-" if any(len(token) > 1 for token in inner) else ""  # phones: HH-AH-L-OW
     units = []
     for token in tokens:
-        if _SPECIAL.fullmatch(token):
+        if SPECIAL_TOKEN.fullmatch(token):
             units.append(Unit(b""))
         elif token.endswith(WORD_END):
             units.append(Unit(token[:-1].encode(), ends_word=True))
@@ -59,7 +59,7 @@ def _piece(token: str, has_pieces: bool) -> Unit:
         return Unit(b"", starts_word=True)
     if byte := _BYTE.fullmatch(token):
         return Unit(bytes.fromhex(byte[1]))
-    if _SPECIAL.fullmatch(token):
+    if SPECIAL_TOKEN.fullmatch(token):
         return Unit(b"")
     if _IDEOGRAPH.fullmatch(token):  # written without spaces, so each is timed alone
         return Unit(token.encode(), starts_word=True, ends_word=True)

@@ -1,0 +1,129 @@
+"""The language model's texts, read from bare clones of public repositories."""
+
+import json
+import re
+import subprocess
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+LARGEST_FILE_BYTES = 4 * 2**20
+
+_WIKI_ARTICLE = re.compile(r"<doc [^>]*>\n[^\n]*\n(.*?)</doc>", re.DOTALL)
+_PARENTHESES = re.compile(r"\([^()\n]*\)")
+_TRANSCRIBER_MARKS = re.compile(r"\{\w+\}")
+
+
+@dataclass(frozen=True)
+class Collection:
+    repository: str
+    commit: str
+    paths: str  # a regular expression
+    documents: Callable[[str], list[str]]  # of one file; a line's end ends a sentence
+    every: int = 1  # take one file in so many
+
+    def read(self, clones: Path) -> Iterator[list[str]]:
+        """Each file's documents."""
+        clone = clones / self.repository.replace("/", "+")
+        if not clone.exists():
+            address = f"https://github.com/{self.repository}"
+            subprocess.run(["git", "clone", "--bare", address, clone], check=True)
+        listing = subprocess.check_output(["git", "-C", clone, "ls-tree", "-rz", self.commit])
+        entries = [entry.split("\t") for entry in listing.decode().split("\0") if entry]
+        blobs = [head.split()[2] for head, path in entries if re.fullmatch(self.paths, path)]
+        command = ["git", "-C", str(clone), "cat-file", "--batch"]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as git:
+            assert git.stdin is not None and git.stdout is not None
+            for blob in blobs[:: self.every]:
+                git.stdin.write(f"{blob}\n".encode())
+                git.stdin.flush()
+                size = git.stdout.readline().split()[-1]
+                content = b"" if size == b"missing" else git.stdout.read(int(size) + 1)
+                if 0 < len(content) <= LARGEST_FILE_BYTES:
+                    yield self.documents(content.decode(errors="replace"))
+
+
+def _articles(text: str) -> list[str]:
+    """WikiExtractor's output, without headings, list items and asides."""
+    return [
+        "\n".join(line for line in article.split("\n") if len(line) > 60 and line[-1] in '."')
+        for article in _WIKI_ARTICLE.findall(_PARENTHESES.sub("", text))
+    ]
+
+
+def _book(text: str) -> list[str]:
+    paragraphs = text.replace("\r", "").split("\n\n")
+    return ["\n".join(paragraph.replace("\n", " ") for paragraph in paragraphs)]
+
+
+def _speech(text: str) -> list[str]:
+    return [text]
+
+
+def _prompts(text: str) -> list[str]:
+    return text.splitlines()
+
+
+def _meeting(text: str) -> list[str]:
+    turns = "\n".join(turn["content"] for turn in json.loads(text)["meeting_transcripts"])
+    return [_TRANSCRIBER_MARKS.sub("", turns)]
+
+
+def _dialogues(text: str) -> list[str]:
+    return ["\n".join(turn["utterance"] for turn in talk["turns"]) for talk in json.loads(text)]
+
+
+SOURCES = {
+    "wikipedia": [
+        Collection(
+            "JohanMadsen/02807_Project",
+            "acb54d6bfce26289b151b0b1a91ed74acbaf6774",
+            r"Data/Dataset1/A./wiki_\d+",
+            _articles,
+        ),
+        Collection(
+            "ZhouYii/PatchedDistro",
+            "961716d8a5a0df1a6373a4d61e360a0b5d1b85cd",
+            r"data/A./wiki_\d+",
+            _articles,
+        ),
+    ],
+    "books": [
+        Collection(
+            "LuEE-C/FewShotAuthorClassificationMetaLearning",
+            "4c84f818a17dc19b592dbcd0fa004f2c6df8116a",
+            r"Gutenberg/txt/.*\.txt",
+            _book,
+            every=2,
+        ),
+    ],
+    "prompts": [
+        Collection(
+            "skanderbenalaya/common-voice",
+            "26249db69c2db684e9629e61ef8d5dc353df11f5",
+            r"server/data/en/(?!wiki).*\.txt",
+            _prompts,
+        ),
+    ],
+    "conversation": [
+        Collection(
+            "Yale-LILY/QMSum",
+            "83d7768c1f2b4dfeb091385d3dc7e239b8e5bb7e",
+            r"data/(Product|Academic)/all/.*\.json",
+            _meeting,
+        ),
+        Collection(
+            "google-research-datasets/dstc8-schema-guided-dialogue",
+            "e852981ae34990f4358979625854259302feaa78",
+            r"(train|dev|test)/dialogues_\d+\.json",
+            _dialogues,
+            every=2,
+        ),
+        Collection(
+            "stdlib-js/datasets-sotu",
+            "3fe128bad40ad366f8696b7ca25f825ca36869ef",
+            r"data/(19[4-9]|20).*\.txt",
+            _speech,
+        ),
+    ],
+}

@@ -1,0 +1,120 @@
+"""Written text to the lower-case words that a reader would say."""
+
+from __future__ import annotations
+
+import re
+import sys
+import unicodedata
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stapes.language.numbers import mark_dates_and_money, spell_numbers
+
+# Every vocabulary starts with these two, and goes on in sorted order. One symbol both ends a
+# sentence and starts the next.
+BOUNDARY, UNKNOWN = 0, 1
+SPECIAL_WORDS = ("</s>", "<unk>")
+
+Tokens = NDArray[np.int32]
+
+_TITLES = {"mr": "mister", "mrs": "missus", "dr": "doctor"}
+_ABBREVIATIONS = _TITLES | {
+    "st": "saint",
+    "mt": "mount",
+    "jr": "junior",
+    "sr": "senior",
+    "ms": "ms",
+    "vs": "versus",
+    "etc": "et cetera",
+    "e.g": "for example",
+    "i.e": "that is",
+    "prof": "professor",
+    "capt": "captain",
+    "col": "colonel",
+    "gen": "general",
+    "lt": "lieutenant",
+    "rev": "reverend",
+    "inc": "incorporated",
+    "ltd": "limited",
+    "co": "company",
+}
+_SYMBOLS = str.maketrans({"%": " percent ", "&": " and ", "°": " degrees ", "+": " plus "})
+_OPENERS = "\"'([{_*\u2018\u201c\u00ab"
+_CLOSERS = "\"')]}_*,;:\u2019\u201d\u00bb"
+_SENTENCE_ENDS = tuple(".!?\u3002\u0964\u061f")
+_INITIALS = re.compile(r"[A-HJ-Z]\.|(?:[A-Za-z]\.){2,}")
+_ENGLISH_WORD = re.compile(r"[^\W\d_]+(?:'[^\W\d_]+)*")
+
+
+def spoken_words(text: str, *, english: bool = True) -> list[str]:
+    """The words of a text, without its sentence boundaries."""
+    pieces = (mark_dates_and_money(f" {text}") if english else text).split()
+    return [word for piece in pieces for word in _read_piece(piece, english)[0]]
+
+
+def sorted_vocabulary(words: Sequence[str] | set[str]) -> list[str]:
+    return [*SPECIAL_WORDS, *sorted(set(words).difference(SPECIAL_WORDS))]
+
+
+def renumbering(words: Sequence[str], vocabulary: Sequence[str]) -> Tokens:
+    """For each of `words`, its number in `vocabulary`."""
+    numbers = {word: number for number, word in enumerate(vocabulary)}
+    return np.array([numbers.get(word, UNKNOWN) for word in words], np.int32)
+
+
+class Tokenizer(dict[str, bytes]):
+    """Numbers words as it meets them. Each distinct piece between spaces is read only once."""
+
+    def __init__(self, *, english: bool = True) -> None:
+        self._english = english
+        self._numbers = {word: number for number, word in enumerate(SPECIAL_WORDS)}
+
+    @property
+    def words(self) -> list[str]:
+        return list(self._numbers)
+
+    def encode(self, text: str) -> Tokens:
+        """Sentences, each followed by a boundary. The end of a line ends a sentence."""
+        text = f" {text} .".replace("\n", " . ")
+        if self._english:
+            text = mark_dates_and_money(text)
+        tokens = np.frombuffer(b"".join(map(self.__getitem__, text.split())), np.int32)
+        is_word = tokens != BOUNDARY
+        sentences: Tokens = tokens[is_word | np.roll(is_word, 1)]
+        return sentences
+
+    def __missing__(self, piece: str) -> bytes:
+        words, ends_sentence = _read_piece(piece, self._english)
+        numbers = [self._numbers.setdefault(word, len(self._numbers)) for word in words]
+        if ends_sentence:
+            numbers.append(BOUNDARY)
+        packed = self[piece] = b"".join(number.to_bytes(4, sys.byteorder) for number in numbers)
+        return packed
+
+
+def _read_piece(piece: str, english: bool) -> tuple[list[str], bool]:
+    """The words in a run of characters without spaces, and whether it ends a sentence."""
+    bare = piece.lstrip(_OPENERS).rstrip(_CLOSERS)
+    ends_sentence = bare.endswith(_SENTENCE_ENDS) and not _INITIALS.fullmatch(bare)
+    lower = bare.lower().replace("\u2019", "'")
+    if not english:
+        return _any_word().findall(unicodedata.normalize("NFC", lower)), ends_sentence
+    if lower.endswith(".") and lower[:-1] in _ABBREVIATIONS:
+        return _ABBREVIATIONS[lower[:-1]].split(), False
+    if not lower.isascii():
+        letters = unicodedata.normalize("NFKD", lower)
+        lower = "".join(letter for letter in letters if not unicodedata.combining(letter))
+    if lower.isalpha():
+        return [_TITLES.get(lower, lower)], False
+    return _ENGLISH_WORD.findall(spell_numbers(lower).translate(_SYMBOLS)), ends_sentence
+
+
+@cache
+def _any_word() -> re.Pattern[str]:
+    # Vowel signs and other marks belong to words, but not to the pattern \w.
+    marks = "".join(chr(c) for c in range(0x300, 0x10000) if unicodedata.category(chr(c))[0] == "M")
+    letters = rf"(?:[^\W_]|[{marks}])+"
+    return re.compile(rf"{letters}(?:'{letters})*")

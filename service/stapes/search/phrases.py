@@ -1,0 +1,122 @@
+"""A stream's hotwords and closed phrase list, as a trie that runs beside the lexicon.
+
+A path cannot leave a phrase half-way, so a boost is never paid for part of one: the same sounds
+as ordinary words are another path. With a closed list those other paths stand for speech that
+is not on the list, and their words are not shown.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from stapes.errors import OptionError
+from stapes.language.lexicon import Lexicon
+from stapes.language.pronouncer import Pronouncer, TokenRun
+from stapes.language.text import UNKNOWN, spoken_words
+from stapes.language.trie import Entry, build_tries, cost_of
+from stapes.search.binding import ROOT, Phrases, PhraseWord
+from stapes.search.options import Phrase, SearchOptions
+from stapes.search.weights import Weights
+
+MAX_PHRASE_WORDS = 5000  # in one stream, since pronouncing them delays its start
+
+# log10 probabilities
+RARE_WORD = -6.5
+COMMAND_START = -1.0
+NEXT_IN_PHRASE = -0.7
+CONTEXT_SHARE = 0.3  # of a boost, for words that are likely anyway
+
+
+@dataclass
+class _Step:
+    """One word of the phrases that agree up to it."""
+
+    spelling: str
+    runs: Sequence[TokenRun]
+    floor: float = -math.inf
+    bonus: float = 0.0
+    ends_phrase: bool = False
+    following: dict[tuple[str, object], _Step] = field(default_factory=dict)
+
+
+class PhraseTrie:
+    """Immutable, so streams with the same options share one."""
+
+    def __init__(
+        self, options: SearchOptions, pronouncer: Pronouncer, lexicon: Lexicon, weights: Weights
+    ) -> None:
+        self.is_closed = bool(options.phrases)
+        self._pronouncer = pronouncer
+        phrases = [Phrase.parse(text) for text in options.phrases or options.hotwords]
+        if options.phrases and options.hotwords:
+            raise OptionError("give hotwords or a closed list of phrases, not both")
+        if sum(len(phrase.words) for phrase in phrases) > MAX_PHRASE_WORDS:
+            raise OptionError(
+                f"a stream's hotwords or phrases take {MAX_PHRASE_WORDS} words in all"
+            )
+        start = _Step("", ())
+        for phrase in phrases:
+            boost = options.hotword_boost if phrase.boost is None else phrase.boost
+            gain = weights.hotword_strength * math.log2(1 + boost)
+            if self.is_closed:
+                floor = COMMAND_START + gain - weights.hotword_strength
+                self._add(start, phrase, floor, gain * CONTEXT_SHARE)
+            elif boost:
+                self._add(start, phrase, RARE_WORD + gain, gain * CONTEXT_SHARE)
+        self.spellings: list[str] = []
+        self.ends_phrase: list[bool] = []
+        self.native = self._compile(start, lexicon)
+        self.native.lexicon_factor = math.exp(-weights.outside_phrase_penalty * self.is_closed)
+
+    def _add(self, step: _Step, phrase: Phrase, floor: float, bonus: float) -> None:
+        start = step
+        for index, spelling in enumerate(phrase.words):
+            given = phrase.pronunciations[index] if phrase.pronunciations else None
+            if (spelling, given) not in step.following:
+                if not given and not spoken_words(spelling, english=self._pronouncer.english):
+                    continue  # punctuation
+                step.following[spelling, given] = _Step(spelling, self._pronounce(spelling, given))
+            step = step.following[spelling, given]
+            step.floor, step.bonus = max(step.floor, floor), max(step.bonus, bonus)
+            floor = NEXT_IN_PHRASE
+        if step is start:
+            raise OptionError(f"the hotword or phrase {' '.join(phrase.words)!r} has no words")
+        step.ends_phrase = True
+
+    def _pronounce(self, spelling: str, given: Sequence[str] | None) -> list[TokenRun]:
+        if given:
+            return [self._pronouncer.alphabet.encode_given(spelling, given)]
+        if runs := self._pronouncer.written(spelling):
+            return runs
+        raise OptionError(
+            f"this model cannot work out how {spelling!r} is said; "
+            f"give its units, as in '{spelling} /UNIT UNIT/'"
+        )
+
+    def _compile(self, start: _Step, lexicon: Lexicon) -> Phrases:
+        """Each step that others follow becomes a root. A word is numbered once for each sequel."""
+        words: list[PhraseWord] = []
+        roots: list[list[Entry]] = []
+        parents = [start]
+        for parent in parents:
+            roots.append([])
+            for step in parent.following.values():
+                spoken = spoken_words(step.spelling, english=self._pronouncer.english)
+                number = lexicon.number(spoken[0]) if len(spoken) == 1 else UNKNOWN
+                bonus = RARE_WORD if number == UNKNOWN else step.bonus  # <unk> is many words
+                sequels = [ROOT] if step.ends_phrase else []
+                if step.following:
+                    sequels.append(len(parents))
+                    parents.append(step)
+                for sequel in sequels:
+                    roots[-1] += [Entry(run, len(words), cost_of(step.floor)) for run in step.runs]
+                    words.append(PhraseWord(number, sequel, bonus, step.floor))
+                    self.spellings.append(step.spelling)
+                    self.ends_phrase.append(sequel == ROOT)
+        self._nodes = build_tries(roots if words else [])
+        self._words = (PhraseWord * len(words))(*words)
+        addresses = self._nodes.ctypes.data, ctypes.addressof(self._words)
+        return Phrases(*addresses, len(self._nodes), len(words))
