@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from stapes.audio.files import AudioReader, read_audio
+from stapes.audio.wav import RawFormat
 from stapes.errors import AudioError
 from support.recordings import LOSSLESS, Pipe, chunk, encode, lossless, wav
 
@@ -152,6 +153,26 @@ def test_playlists_are_never_followed(speech, tmp_path, monkeypatch, recognised)
             listener.accept()
 
 
+@pytest.mark.parametrize(
+    "form", [("wav", "pcm_s16le"), ("flac", "flac"), *list(LOSSY.values())[:4]]
+)
+def test_a_part_is_the_same_as_that_stretch_of_the_whole(speech, form):
+    data = encode(speech, *form)
+    whole, _ = read(data)
+    with AudioReader(data) as reader:
+        part, rate = np.concatenate(list(reader.blocks(0.5, 2.5, 3.5))), reader.sample_rate
+    assert (len(part), reader.warnings) == (rate, [])
+    # Matroska's clock counts whole milliseconds.
+    starts = range(round(2.499 * rate), round(2.501 * rate) + 1)
+    assert min(np.abs(whole[start : start + rate] - part).mean() for start in starts) < 0.002
+
+
+def test_headerless_audio_is_read_as_described(speech):
+    with AudioReader(Pipe(speech.tobytes()), raw=RawFormat("pcm_s16le", 8000, 2)) as reader:
+        np.testing.assert_array_equal(np.concatenate(list(reader.blocks())).ravel(), speech / 32768)
+    assert (reader.sample_rate, reader.channels) == (8000, 2)
+
+
 def test_an_open_file_is_read_from_where_it_stands(speech):
     file = io.BytesIO(b"skipped" + lossless(speech, "alac.m4a"))
     file.seek(7)
@@ -162,7 +183,7 @@ def test_an_open_file_is_read_from_where_it_stands(speech):
     "form", [("wav", "pcm_s16le"), ("flac", "flac"), *list(LOSSY.values())[:4]]
 )
 def test_damage_gives_audio_or_an_audio_error(speech, form):
-    chance, original, decoded = random.Random(1), encode(speech[:8000], *form), 0
+    chance, original, decoded = random.Random(1), encode(speech[:40000], *form), 0
     for attempt in range(30):
         data = bytearray(original)
         for _ in range(3):

@@ -10,10 +10,11 @@ from support.finals import spoken
 
 LONG = "the quick brown fox jumps over a remarkably lazy dog " * 6
 FINALS = [spoken(LONG + "| and then | it slept"), spoken("yes", 3700), spoken("no", 3700.4)]
+CUES = list(make_cues([format_finals(FINALS)]))
 
 
 def test_cues_are_readable_and_lose_no_word():
-    cues = make_cues(FINALS)
+    cues = CUES
     lines = [line for cue in cues for line in cue.lines]
     assert " ".join(lines) == " ".join(final.text for final in format_finals(FINALS))
     assert max(map(len, lines)) <= 42
@@ -26,7 +27,7 @@ def test_cues_are_readable_and_lose_no_word():
 def test_ffmpeg_reads_the_same_cues(write):
     with av.open(io.BytesIO(write(FINALS).encode())) as file:
         read = [(p.pts / 1000, bytes(p).decode()) for p in file.demux() if p.size]
-    assert read == [(round(cue.start, 3), "\n".join(cue.lines)) for cue in make_cues(FINALS)]
+    assert read == [(round(cue.start, 3), "\n".join(cue.lines)) for cue in CUES]
 
 
 def test_words_never_become_markup():

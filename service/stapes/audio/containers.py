@@ -6,6 +6,7 @@ import tempfile
 from contextlib import ExitStack
 from typing import IO, TYPE_CHECKING
 
+from stapes.audio.wav import RawFormat, is_wav
 from stapes.errors import AudioError
 
 if TYPE_CHECKING:
@@ -88,6 +89,17 @@ class ByteSource:
         return True
 
 
+def looks_like_audio(start: bytes) -> bool:
+    """Whether 12 bytes open one of the common formats, all of which describe their tracks early."""
+    is_mpeg_frame = start[:1] == b"\xff" and b"\xe0" <= start[1:2] < b"\xfe"
+    return (
+        is_wav(start)
+        or is_mpeg_frame
+        or start.startswith((*_DEMUXER_BY_MAGIC, b"ID3\2", b"ID3\3", b"ID3\4"))
+        or (start[4:8] == b"ftyp" and start[8:12] not in (b"heic", b"mif1", b"avif"))
+    )
+
+
 def byte_source(file: IO[bytes], cleanup: ExitStack, spool_limit: int | None = None) -> ByteSource:
     """Wraps a file. A piped MP4 whose index comes last is first copied to a temporary file."""
     source = ByteSource(file)
@@ -119,7 +131,7 @@ def _index_comes_last(source: ByteSource) -> bool:
     return True
 
 
-def open_container(source: ByteSource, *, live: bool) -> "InputContainer":
+def open_container(source: ByteSource, raw: RawFormat | None, *, live: bool) -> "InputContainer":
     import av
 
     start = source.peek(12)
@@ -129,7 +141,10 @@ def open_container(source: ByteSource, *, live: bool) -> "InputContainer":
         raise AudioError("this is a playlist, which is never followed; give the recording itself")
     options = {"format_whitelist": _DEMUXERS, "protocol_whitelist": "none"}
     demuxer = _DEMUXER_BY_MAGIC.get(start[:4])
-    if live and (demuxer or start[4:8] == b"ftyp"):
+    if raw and not is_wav(start):
+        demuxer = options["format_whitelist"] = raw.encoding.removeprefix("pcm_")
+        options |= {"sample_rate": str(raw.sample_rate), "ch_layout": f"{raw.channels}C"}
+    if live and looks_like_audio(start):
         options |= {"probesize": "32", "analyzeduration": "1"}
     try:
         container: InputContainer = av.open(  # type: ignore[call-overload]

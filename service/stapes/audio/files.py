@@ -2,6 +2,7 @@
 
 import io
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from stapes.audio import pcm
 from stapes.audio.containers import byte_source, open_container
-from stapes.audio.wav import is_wav, read_wav_header
+from stapes.audio.wav import RawFormat, is_wav, read_wav_header
 from stapes.errors import AudioError
 
 if TYPE_CHECKING:
@@ -42,11 +43,18 @@ def read_audio(source: AudioSource, sample_rate: int = 16000) -> Samples:
 class AudioReader:
     """The sound of a path, of bytes, or of an open file or pipe, at its own rate.
 
-    Errors and warnings start with `name`, which defaults to the path. With `live`, opening reads
-    as little as it can.
+    Errors and warnings start with `name`, which defaults to the path. `raw` describes headerless
+    audio. With `live`, opening reads as little as it can.
     """
 
-    def __init__(self, source: AudioSource, name: str | None = None, *, live: bool = False) -> None:
+    def __init__(
+        self,
+        source: AudioSource,
+        name: str | None = None,
+        *,
+        raw: RawFormat | None = None,
+        live: bool = False,
+    ) -> None:
         if name is None and isinstance(source, str | os.PathLike):
             name = os.fspath(source)
         self._prefix = f"{name}: " if name else ""
@@ -57,7 +65,7 @@ class AudioReader:
         with ExitStack() as cleanup, self._named_errors():
             limit = _LIVE_SPOOL_LIMIT if live else None
             self._source = byte_source(_opened(source, cleanup), cleanup, limit)
-            self._container = cleanup.enter_context(open_container(self._source, live=live))
+            self._container = cleanup.enter_context(open_container(self._source, raw, live=live))
             tracks = [track for track in self._container.streams.audio if track.codec_context]
             if not tracks:
                 raise AudioError("there is no sound track that can be decoded")
@@ -74,24 +82,45 @@ class AudioReader:
             self.channels: int = described.layout.nb_channels
             if not self.sample_rate or not self.channels:
                 raise AudioError("there is no audio after the header")
+            self._origin = self._first.time if self._first else None
+            if self._container.streams.video and self._container.start_time is not None:
+                pictures_start = self._container.start_time / 1e6
+                if _SHORTEST_GAP < (self._origin or 0) - pictures_start < _LONGEST_GAP:
+                    self._origin = pictures_start
+            self._expected = self._origin
             self.duration = self._declared_seconds()
             """Seconds that the header promises, if it does."""
             self._cleanup = cleanup.pop_all()
 
-    def blocks(self, seconds: float = 1.0) -> Iterator[Samples]:
-        """Float32 [frames, channels] in blocks of about `seconds`; 0 gives each as it decodes."""
+    @property
+    def estimated_duration(self) -> float | None:
+        """Seconds, perhaps guessed from the bit rate."""
+        return self.duration or (self._container.duration or 0) / 1e6 or None
+
+    def blocks(
+        self, seconds: float = 1.0, start: float = 0.0, end: float | None = None
+    ) -> Iterator[Samples]:
+        """Float32 [frames, channels] in blocks of about `seconds`; 0 gives each as it decodes.
+
+        A `start` seeks, which a pipe cannot.
+        """
+        first = round(start * self.sample_rate)
+        last = sys.maxsize if end is None else round(end * self.sample_rate)
         pending: list[Samples] = []
-        given = count = 0
         with self._named_errors():
+            position, given = self._seek(start) if start else 0, first
             for piece in self._pieces():
-                pending.append(piece)
-                count += len(piece)
-                if count - given >= seconds * self.sample_rate:
+                if position + len(piece) > first:
+                    pending.append(piece[max(first - position, 0) : last - position])
+                position += len(piece)
+                if position >= last:
+                    break
+                if pending and position - given >= seconds * self.sample_rate:
                     yield np.concatenate(pending)
-                    pending, given = [], count
+                    pending, given = [], position
             if pending:
                 yield np.concatenate(pending)
-            self._warn_of_losses(count / self.sample_rate)
+            self._warn_of_losses(position / self.sample_rate, reached_end=position < last)
 
     def close(self) -> None:
         self._cleanup.close()
@@ -113,6 +142,19 @@ class AudioReader:
         except (OSError, av.FFmpegError) as error:
             raise AudioError(f"{self._prefix}{error.strerror or error}") from error
 
+    def _seek(self, start: float) -> int:
+        """Goes to a little before `start`, as decoders need a run-up. Gives the frame reached."""
+        if self._origin is not None and self._track.time_base:
+            target = self._origin + max(start - 1, 0)
+            self._container.seek(int(target / self._track.time_base), stream=self._track)
+            self._frames = self._decoded_frames()
+            self._first = next(self._frames, None)
+            time = self._first.time if self._first else None
+            if time is not None and time - self._origin <= start:
+                self._expected = time
+                return round((time - self._origin) * self.sample_rate)
+        raise AudioError(f"cannot seek to {start:.1f} s")
+
     def _decoded_frames(self) -> Iterator["AudioFrame"]:
         import av
 
@@ -131,9 +173,7 @@ class AudioReader:
         """Each frame's samples, with silence where timestamps skip, so that times stay true."""
         frame, self._first = self._first, None
         converter = _FrameConverter(self.sample_rate, self._layout.name, self.channels)
-        expected = frame.time if frame else None
-        if self._container.streams.video and self._container.start_time is not None:
-            expected = self._container.start_time / 1e6
+        expected = self._expected
         while frame is not None:
             if (time := frame.time) is not None:
                 if expected is not None and _SHORTEST_GAP < time - expected < _LONGEST_GAP:
@@ -157,7 +197,9 @@ class AudioReader:
             return None
         # Elsewhere FFmpeg may guess a length from the bit rate.
         counts_frames = kind == "mp3" and (b"Xing" in head or b"Info" in head)
-        if not counts_frames and not kind.startswith(("flac", "mov", "matroska", "aiff", "ogg")):
+        if not counts_frames and not kind.startswith(
+            ("flac", "mov", "matroska", "aiff", "ogg", "wv")
+        ):
             return None
         if self._track.duration and self._track.time_base:
             return float(self._track.duration * self._track.time_base)
@@ -165,12 +207,16 @@ class AudioReader:
             return self._container.duration / 1e6
         return None
 
-    def _warn_of_losses(self, seconds: float) -> None:
+    def _warn_of_losses(self, seconds: float, *, reached_end: bool) -> None:
         is_ogg = self._container.format.name == "ogg"
-        if not is_ogg and self.duration and seconds < self.duration - _LENGTH_TOLERANCE:
-            loss = f"cut short: it holds {seconds:.1f} s of the {self.duration:.1f} s it declares"
-        elif self._stopped_early or (
-            is_ogg and self._source.seekable() and self._source.ends_inside_ogg_page()
+        declared = self.duration if reached_end and not is_ogg else None
+        if declared and seconds < declared - _LENGTH_TOLERANCE:
+            loss = f"cut short: it holds {seconds:.1f} s of the {declared:.1f} s it declares"
+        elif (self._stopped_early and not declared) or (
+            is_ogg
+            and reached_end
+            and self._source.seekable()
+            and self._source.ends_inside_ogg_page()
         ):
             loss = f"cut short or damaged after {seconds:.1f} s"
         elif self._damaged_packets:

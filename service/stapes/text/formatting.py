@@ -1,6 +1,6 @@
 """Readable English from bare words: capitals, full stops at pauses, and digits."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from stapes.search import Word
@@ -50,14 +50,13 @@ def format_final(final: Final, mid_sentence: bool = False) -> Final:
     return replace(final, text=text, words=tuple(words), alternatives=alternatives)
 
 
-def format_finals(finals: Iterable[Final]) -> list[Final]:
+def format_finals(finals: Iterable[Final]) -> Iterator[Final]:
     """Formats a transcript, carrying open sentences from one final of a channel to its next."""
-    formatted = []
     mid_sentence: dict[int, bool] = {}
     for final in finals:
-        formatted.append(format_final(final, mid_sentence.get(final.channel, False)))
-        mid_sentence[final.channel] = not ends_sentence(formatted[-1].text)
-    return formatted
+        formatted = format_final(final, mid_sentence.get(final.channel, False))
+        mid_sentence[final.channel] = not ends_sentence(formatted.text)
+        yield formatted
 
 
 def format_text(text: str, mid_sentence: bool = False, *, close: bool = False) -> str:

@@ -1,8 +1,11 @@
 """SubRip and WebVTT subtitles, in cues short enough to read."""
 
+import heapq
 import html
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, pairwise
 
 from stapes.search import Word
 from stapes.streams.events import Final
@@ -24,45 +27,56 @@ class Cue:
 
 
 def to_srt(finals: Iterable[Final], *, format: bool = True) -> str:
-    cues = make_cues(finals, format=format)
-    labelled = any(cue.channel for cue in cues)
-    blocks = []
-    for number, cue in enumerate(cues, 1):
-        label = f"[Channel {cue.channel}] " if labelled else ""
-        # SubRip has no escapes, so whatever players take for markup gets a look-alike.
-        text = "\n".join(cue.lines).translate(str.maketrans("<>{}", "\u2039\u203a()"))
-        blocks.append(f"{number}\n{_timing(cue, ',')}\n{label}{text}\n\n")
-    return "".join(blocks)
+    channels = _by_channel(format_finals(finals) if format else finals)
+    return "".join(srt_blocks(channels))
 
 
 def to_vtt(finals: Iterable[Final], *, format: bool = True) -> str:
-    cues = make_cues(finals, format=format)
-    labelled = any(cue.channel for cue in cues)
-    blocks = ["WEBVTT\n\n"]
-    for cue in cues:
-        voice = f"<v Channel {cue.channel}>" if labelled else ""
+    channels = _by_channel(format_finals(finals) if format else finals)
+    return "".join(vtt_blocks(channels))
+
+
+def srt_blocks(channels: Sequence[Iterable[Final]]) -> Iterator[str]:
+    for number, cue in enumerate(make_cues(channels), 1):
+        label = f"[Channel {cue.channel}] " if len(channels) > 1 else ""
+        # SubRip has no escapes, so whatever players take for markup gets a look-alike.
+        text = "\n".join(cue.lines).translate(str.maketrans("<>{}", "\u2039\u203a()"))
+        yield f"{number}\n{_timing(cue, ',')}\n{label}{text}\n\n"
+
+
+def vtt_blocks(channels: Sequence[Iterable[Final]]) -> Iterator[str]:
+    yield "WEBVTT\n\n"
+    for cue in make_cues(channels):
+        voice = f"<v Channel {cue.channel}>" if len(channels) > 1 else ""
         text = html.escape("\n".join(cue.lines), quote=False)
-        blocks.append(f"{_timing(cue, '.')}\n{voice}{text}\n\n")
-    return "".join(blocks)
+        yield f"{_timing(cue, '.')}\n{voice}{text}\n\n"
 
 
-def make_cues(finals: Iterable[Final], *, format: bool = True) -> list[Cue]:
-    """Cues in order of time. Those of one channel never overlap."""
-    by_channel: dict[int, list[Cue]] = {}
-    for final in format_finals(finals) if format else finals:
-        by_channel.setdefault(final.channel, []).extend(
+def make_cues(channels: Sequence[Iterable[Final]]) -> Iterator[Cue]:
+    """Cues in order of time, from each channel's finals. Those of one channel never overlap."""
+    timed = [
+        _held_for_reading(
             Cue(words[0].start, words[-1].end, _lines(words), final.channel)
+            for final in finals
             for words in _readable_parts(final.words)
         )
-    held = [cue for cues in by_channel.values() for cue in _held_for_reading(cues)]
-    return sorted(held, key=lambda cue: cue.start)
+        for finals in channels
+    ]
+    return heapq.merge(*timed, key=lambda cue: cue.start)
+
+
+def _by_channel(finals: Iterable[Final]) -> list[list[Final]]:
+    channels: dict[int, list[Final]] = {}
+    for final in finals:
+        channels.setdefault(final.channel, []).append(final)
+    return list(channels.values())
 
 
 def _readable_parts(words: Sequence[Word]) -> Iterator[Sequence[Word]]:
     """Halves the words at their most natural break until every part fits a cue."""
     if not words:
         return
-    gaps = [after.start - before.end for before, after in zip(words, words[1:], strict=False)]  # noqa: RUF007
+    gaps = [after.start - before.end for before, after in pairwise(words)]
     if not gaps or (
         words[-1].end - words[0].start <= LONGEST_CUE
         and max(gaps) < _BREAKING_PAUSE
@@ -91,16 +105,14 @@ def _lines(words: Sequence[Word]) -> tuple[str, ...]:
     return text[:middle], text[middle + 1 :]
 
 
-def _held_for_reading(cues: list[Cue]) -> Iterator[Cue]:
+def _held_for_reading(cues: Iterable[Cue]) -> Iterator[Cue]:
     """Each cue stays up for as long as it takes to read, unless the next one is due."""
     previous_end = 0.0
-    for i, cue in enumerate(cues):
+    for cue, following in pairwise(chain(cues, [Cue(math.inf, math.inf, ())])):
         start = max(cue.start, previous_end)
         reading = max(sum(map(len, cue.lines)) / CHARACTERS_PER_SECOND, SHORTEST_CUE)
         end = max(cue.end, min(max(cue.end + _LINGER, start + reading), start + LONGEST_CUE))
-        if i + 1 < len(cues):
-            end = min(end, cues[i + 1].start)
-        previous_end = max(end, start + 0.01)
+        previous_end = max(min(end, following.start), start + 0.01)
         yield replace(cue, start=start, end=previous_end)
 
 

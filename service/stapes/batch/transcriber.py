@@ -1,0 +1,220 @@
+"""Feeds several recordings at once to one engine, which steps them as batches."""
+
+import functools
+import queue
+import sys
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Self
+
+from stapes.audio.files import AudioReader
+from stapes.batch.jobs import FinalLog, Job, OnProgress, Result, Settings
+from stapes.errors import ModelError, StapesError
+from stapes.recognizer import Recognizer
+from stapes.streams.engine import Engine
+from stapes.streams.events import Done, Failed, Final, Notice
+
+if TYPE_CHECKING:
+    from stapes.refine import Refiner, SecondPass
+    from stapes.streams.handle import Handle
+
+FILES_AT_ONCE = {"cpu": 16, "cuda": 64}
+_BLOCK_SECONDS = 4.0
+
+
+class Transcriber:
+    """Loads the models once. `run` does a list of jobs; `add` and `step` do them as they come."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.recognizer = Recognizer(**settings.recognizer)
+        if self.recognizer.bundle.manifest.search["kind"] == "raw":
+            raise ModelError(f"{self.recognizer.name} has no search, so it gives no words")
+        # Options that the model cannot honour fail here, once, and not for each file.
+        self.recognizer.stream(settings.options, whole_file=True)
+        self.refiner: Refiner | None = None
+        if settings.refiner is not None:
+            from stapes import refine
+
+            self.refiner = refine.Refiner(**settings.refiner)
+        self.engine = Engine(self.recognizer)
+        self.files: list[_File] = []
+        self._wakes: queue.SimpleQueue[None] = queue.SimpleQueue()
+
+    def run(self, jobs: Iterable[Job], on_progress: OnProgress | None = None) -> Iterator[Result]:
+        """Results in the order that they finish. A bad file is a result with an `error`."""
+        waiting = iter(jobs)
+        # The second pass sets the pace, so more open files would only hold more audio.
+        width = 4 if self.refiner else FILES_AT_ONCE[self.recognizer.device]
+        while True:
+            while len(self.files) < width and (job := next(waiting, None)):
+                self.add(job)
+            if not self.files:
+                return
+            yield from self.step(on_progress)
+
+    def add(self, job: Job) -> None:
+        self.files.append(_File(job, self))
+        self.wake()
+
+    def step(self, on_progress: OnProgress | None = None) -> list[Result]:
+        """Waits until some open file can move on, and moves it."""
+        self._wakes.get()
+        while not self._wakes.empty():
+            self._wakes.get()
+        progress = sum(file.advance() for file in self.files)
+        if on_progress and progress:
+            on_progress(progress)
+        results = [file.result for file in self.files if file.finished]
+        self.files = [file for file in self.files if not file.finished]
+        return results
+
+    def wake(self, *_: object) -> None:
+        self._wakes.put(None)
+
+    def close(self) -> None:
+        for file in self.files:
+            file.close()
+        self.engine.close()
+        if self.refiner:
+            self.refiner.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+@dataclass
+class _Channel:
+    handle: "Handle"
+    notices: deque[Notice]
+    second_pass: "SecondPass | None"
+    refining: deque[Future[Final | None]] = field(default_factory=deque)
+    log: FinalLog = field(default_factory=FinalLog)
+    ended: bool = False
+
+
+class _File:
+    """One job on its way. It holds a few blocks of audio, however long the recording is."""
+
+    def __init__(self, job: Job, owner: Transcriber) -> None:
+        self.result = Result(job, job.start)
+        self.finished = False
+        self._job, self._owner = job, owner
+        self._channels: list[_Channel] = []
+        self._cleanup = ExitStack()
+        self._all_sent = False
+        self._reported = 0
+        self._length: float | None = None
+
+    def advance(self) -> int:
+        """Does what needs no waiting. Gives the progress made, in bytes of the file."""
+        try:
+            if not self._channels:
+                self._open()
+            for channel in self._channels:
+                self._collect(channel)
+            self._send()
+        except StapesError as error:
+            self.result.error = str(error)
+        if self.result.error or all(c.ended and not c.refining for c in self._channels):
+            self.finished = True
+            self.close()
+        heard = self.result.duration - self._job.start
+        share = 1.0 if self.finished else min(heard / self._length, 0.99) if self._length else 0.0
+        before, self._reported = self._reported, int(share * self._job.size)
+        return self._reported - before
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def _open(self) -> None:
+        job, settings = self._job, self._owner.settings
+        reader = AudioReader(job.path or sys.stdin.buffer, name="", raw=settings.raw)
+        self._cleanup.enter_context(reader)
+        self._blocks = reader.blocks(_BLOCK_SECONDS, job.start, job.end)
+        self._sample_rate = reader.sample_rate
+        self._length = max((job.end or reader.estimated_duration or 0) - job.start, 0)
+        self.result.warnings = reader.warnings
+        refiner = self._owner.refiner
+        for number in range(reader.channels) if settings.separate_channels else [None]:
+            options = settings.options.updated(
+                sample_rate=reader.sample_rate,
+                channels=reader.channels,
+                channel=number,
+                encoding="pcm_f32le",
+                partials=False,
+                keep_audio=refiner is not None,
+            )
+            notices: deque[Notice] = deque()
+            stream = self._owner.recognizer.stream(options, whole_file=True)
+            handle = self._owner.engine.open(
+                stream, functools.partial(self._notify, notices), live=False
+            )
+            self._cleanup.callback(handle.cancel)
+            second_pass = refiner.open(options, live=False) if refiner else None
+            if second_pass:
+                self._cleanup.callback(second_pass.cancel)
+            self._channels.append(_Channel(handle, notices, second_pass))
+        self.result.channels = [channel.log for channel in self._channels]
+
+    def _notify(self, inbox: deque[Notice], notices: list[Notice]) -> None:
+        inbox.extend(notices)
+        self._owner.wake()
+
+    def _send(self) -> None:
+        if self._all_sent or any(
+            c.second_pass and c.second_pass.bottleneck for c in self._channels
+        ):
+            return
+        if all(channel.handle.backlog <= _BLOCK_SECONDS for channel in self._channels):
+            block = next(self._blocks, None)
+            self._all_sent = block is None
+            for channel in self._channels:
+                if block is None:
+                    channel.handle.finish()
+                else:
+                    channel.handle.push(block.tobytes())
+                    channel.handle.when_below(_BLOCK_SECONDS, self._owner.wake)
+            if block is not None:
+                self.result.duration += len(block) / self._sample_rate
+
+    def _collect(self, channel: _Channel) -> None:
+        while channel.notices:
+            notice = channel.notices.popleft()
+            if isinstance(notice, Failed):
+                raise notice.error
+            if isinstance(notice, Done):
+                channel.ended = True
+                if channel.second_pass:
+                    channel.second_pass.flush()
+            elif isinstance(notice, Final) and channel.second_pass:
+                channel.refining.append(channel.second_pass.submit(notice))
+                channel.refining[-1].add_done_callback(self._owner.wake)
+            elif isinstance(notice, Final):
+                channel.log.extend([_later(notice, self._job.start)])
+        while channel.refining and channel.refining[0].done():
+            if final := channel.refining.popleft().result():
+                channel.log.extend([_later(final, self._job.start)])
+
+
+def _later(final: Final, seconds: float) -> Final:
+    """A final of a part, on the clock of the whole recording."""
+    if not seconds:
+        return final
+
+    def moved(time: float) -> float:
+        return round(time + seconds, 3)
+
+    return replace(
+        final,
+        start=moved(final.start),
+        end=moved(final.end),
+        processed=moved(final.processed),
+        words=tuple(replace(w, start=moved(w.start), end=moved(w.end)) for w in final.words),
+    )

@@ -1,0 +1,166 @@
+"""What `transcribe` and `eval` share: their flags, and running a list of recordings."""
+
+import argparse
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+from tqdm import tqdm
+
+from stapes.audio import pcm
+from stapes.audio.wav import RawFormat
+from stapes.batch.inputs import Input
+from stapes.batch.jobs import Job, OnProgress, Result, Settings
+from stapes.batch.splitting import rejoin, split
+from stapes.batch.workers import run_jobs
+from stapes.cli import model_options, refine_options
+from stapes.errors import OptionError
+from stapes.runtime.cpus import available_cpus
+from stapes.streams.options import StreamOptions
+from stapes.text.files import read_phrases
+
+# A process takes about as long to start as this much compressed audio takes to transcribe.
+_BYTES_WORTH_A_PROCESS = 300_000
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("recognition").add_argument
+    repeated = {"action": "append", "default": []}
+    for name, summary in (
+        ("hotword", "a word or phrase to favour"),
+        ("phrase", "an allowed phrase"),
+    ):
+        add(f"--{name}", metavar="TEXT", help=f"{summary}; may repeat", **repeated)
+        add(f"--{name}s", metavar="FILE", help=f"a file of {name}s, one a line", **repeated)
+    add("--hotword-boost", metavar="X", type=float, default=1.0, help="their strength (default: 1)")
+    add("--endpoint-ms", metavar="N", type=int, help="the pause that ends an utterance")
+
+    add = parser.add_argument_group("headerless audio").add_argument
+    add("--encoding", choices=list(pcm.SAMPLE_BYTES), metavar="NAME", help="%(choices)s")
+    add("--sample-rate", metavar="HZ", type=int, help="default: 16000")
+    add("--channels", metavar="N", type=int, help="default: 1")
+
+    add = parser.add_argument_group("running").add_argument
+    add("--split", action="store_true", help="cut long files at pauses, to use every core on them")
+    add("--workers", metavar="N", type=int, help="processes (default: one a core; 1 on CUDA)")
+    add("--quiet", "-q", action="store_true", help="show no progress")
+    model_options.add_arguments(parser)
+    refine_options.add_arguments(parser, live=False)
+
+
+def settings_from(options: argparse.Namespace) -> Settings:
+    def listed(entries: list[str], files: list[str]) -> list[str]:
+        return [*entries, *(entry for file in files for entry in read_phrases(file))]
+
+    for name in ("workers", "threads", "refine_threads"):
+        if (count := getattr(options, name)) is not None and count < 1:
+            raise OptionError(f"--{name.replace('_', '-')} must be at least 1, not {count}")
+    raw = {name: getattr(options, name) for name in ("encoding", "sample_rate", "channels")}
+    given = {"endpoint_ms": options.endpoint_ms, **raw}
+    stream = StreamOptions(
+        hotwords=listed(options.hotword, options.hotwords),
+        hotword_boost=options.hotword_boost,
+        phrases=listed(options.phrase, options.phrases),
+        **{name: value for name, value in given.items() if value is not None},
+    )
+    if options.phrases and not stream.phrases:
+        raise OptionError(f"{options.phrases[0]} lists no phrases")
+    if options.refine and stream.phrases:
+        raise OptionError("a second pass cannot keep to a list of phrases; leave out --refine")
+    if not options.encoding and any(raw.values()):
+        raise OptionError("--sample-rate and --channels describe headerless audio; add --encoding")
+    recognizer = {name: getattr(options, name) for name in ("device", "precision", "kernel")}
+    return Settings(
+        recognizer | {"model": None if options.model == "embedded" else options.model},
+        refine_options.refiner_arguments(options),
+        stream,
+        raw=options.encoding and RawFormat(stream.encoding, stream.sample_rate, stream.channels),
+    )
+
+
+def transcribe_all(
+    inputs: Mapping[int, Input], settings: Settings, options: argparse.Namespace
+) -> Iterator[Result]:
+    """A result for each input, as it finishes. Warnings and errors go to standard error."""
+    jobs = []
+    for index, item in inputs.items():
+        if item.recording.problem:
+            report(item.recording.problem)
+            yield Result(Job(index, None), error=item.recording.problem)
+        else:
+            jobs.append(_job(index, item))
+    if not jobs:
+        return
+    if settings.refiner:
+        from stapes.refine.models import prepare
+
+        prepare(settings.refiner["model"])  # Once, before any worker wants it.
+    with tqdm(
+        total=sum(job.size for job in jobs) or None,
+        disable=options.quiet or None,
+        leave=False,
+        smoothing=0.05,
+        bar_format="{percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}",
+    ) as bar:
+        for done, result in enumerate(rejoin(_run(jobs, settings, options, bar.update)), 1):
+            bar.set_postfix_str(f"{done} of {len(jobs)} files", refresh=False)
+            label = inputs[result.job.index].label
+            for warning in result.warnings:
+                report(f"warning: {label}: {warning}")
+            if result.error:
+                report(f"{label}: {result.error}")
+            yield result
+
+
+def report(message: str) -> None:
+    tqdm.write(f"stapes: {printable(message)}", file=sys.stderr)
+
+
+def printable(text: str) -> str:
+    """A file's name can hold line breaks and terminal codes."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def _job(index: int, item: Input) -> Job:
+    if item.is_standard_input:
+        return Job(index, None)
+    with suppress(OSError):
+        return Job(index, item.recording.path, item.recording.path.stat().st_size)
+    return Job(index, item.recording.path)
+
+
+def _run(
+    jobs: list[Job], settings: Settings, options: argparse.Namespace, on_progress: OnProgress
+) -> Iterable[Result]:
+    cores = options.threads or available_cpus()
+    workers = options.workers or _useful_workers(jobs, settings, cores, options.split)
+    if any(job.path is None or (job.path.exists() and not job.path.is_file()) for job in jobs):
+        workers = 1  # Another process cannot read this one's pipes.
+    threads = max(cores // workers, 1)
+    settings = replace(
+        settings,
+        # The second pass is nearly all of the work, and more threads slow a small step down.
+        recognizer={**settings.recognizer, "threads": (options.threads and threads) or 1},
+        refiner=settings.refiner and {"threads": threads, **settings.refiner},
+    )
+    parts = (
+        part for job in jobs for part in (split(job, settings.raw) if options.split else [job])
+    )
+    return run_jobs(parts, settings, on_progress, workers)
+
+
+def _useful_workers(jobs: list[Job], settings: Settings, cores: int, splits: bool) -> int:
+    device = settings.recognizer["device"]
+    if device == "auto":
+        import onnxruntime
+
+        has_cuda = "CUDAExecutionProvider" in onnxruntime.get_available_providers()
+        device = "cuda" if has_cuda else "cpu"
+    if device != "cpu":
+        return 1
+    if settings.refiner:
+        # One copy of Whisper keeps up to eight cores busy, and each copy costs memory.
+        return min(-(-cores // 8), cores if splits else len(jobs))
+    worthwhile = sum(job.size for job in jobs) // _BYTES_WORTH_A_PROCESS
+    return max(min(cores, worthwhile, cores if splits else len(jobs)), 1)

@@ -1,0 +1,148 @@
+"""Whisper on CTranslate2: up to 30 seconds of audio in, timed words out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stapes.errors import DeviceError, ModelError, OptionError
+from stapes.search import Word
+
+SAMPLE_RATE = 16000
+WINDOW_SECONDS = 30
+
+_FFT, _HOP = 400, 160
+_ATTENTION_FRAME_SECONDS = 0.02
+_POSITIONS, _PROMPT_TOKENS = 448, 120
+_TOKENS_PER_SECOND = 9  # twice what fast speech needs
+
+
+@dataclass(frozen=True)
+class Reading:
+    words: Sequence[Word]
+    """Times are from the window's start, and rough: they come from where the model attended."""
+    no_speech: float = 0.0
+    """The model's own probability that nobody speaks."""
+    ran_on: bool = False
+    """It was stopped, having written more than anyone could say in the time."""
+
+
+class Whisper:
+    def __init__(
+        self, folder: Path, device: str, language: str, workers: int, threads: int
+    ) -> None:
+        import ctranslate2
+        from tokenizers import Tokenizer
+
+        try:
+            self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+            self._model = ctranslate2.models.Whisper(
+                str(folder),
+                device,
+                compute_type="int8",
+                inter_threads=workers,
+                intra_threads=threads,
+            )
+        except Exception as error:  # The tokenizer's errors have no narrower base.
+            if "CUDA" in str(error):
+                raise DeviceError(f"Whisper cannot run on CUDA here: {error}") from error
+            raise ModelError(f"cannot load the Whisper model in {folder}: {error}") from error
+        self._storage = ctranslate2.StorageView.from_array
+        self._filters = mel_filters(self._model.n_mels)
+        self._start = [self._special("startoftranscript")]
+        is_known = len(language) <= 3 and self._special(language) is not None
+        if not (is_known if self._model.is_multilingual else language == "en"):
+            raise OptionError(f"this Whisper model does not know the language {language!r}")
+        if self._model.is_multilingual:
+            self._start += [self._special(language), self._special("transcribe")]
+        self._end = self._special("endoftext")
+        self._tokenizer.encode_special_tokens = True  # "<|en|>" in a hotword is only text.
+        if device == "cuda":
+            try:  # CUDA's libraries are loaded on first use.
+                self.read(np.zeros(SAMPLE_RATE, np.float32))
+            except RuntimeError as error:
+                raise DeviceError(f"Whisper cannot run on CUDA here: {error}") from error
+
+    def read(self, samples: NDArray[np.float32], prompt: str = "", prefix: str = "") -> Reading:
+        """`prompt` suggests spellings. `prefix` is the known text of the audio's start."""
+        encoded = self._model.encode(self._storage(log_mel(samples, self._filters)[None]))
+        hints, known = self._encode(prompt)[:_PROMPT_TOKENS], self._encode(prefix)
+        opening = [*self._start, self._special("notimestamps"), *known]
+        if hints:
+            opening = [self._special("startofprev"), *hints, *opening]
+        limit = min(int(len(samples) / SAMPLE_RATE * _TOKENS_PER_SECOND) + 12, _POSITIONS // 2)
+        (result,) = self._model.generate(
+            encoded,
+            [opening],
+            beam_size=BEAM,
+            max_length=min(max(2 * limit, len(opening) + limit), _POSITIONS),  # It uses half.
+            return_no_speech_prob=True,
+        )
+        tokens = [token for token in result.sequences_ids[0] if token < self._end]
+        if len(tokens) >= limit:
+            return Reading((), result.no_speech_prob, ran_on=True)
+        if len(tokens) <= len(known):  # The result repeats the prefix.
+            return Reading((), result.no_speech_prob)
+        frames = max(len(samples) // _HOP, 20)
+        (alignment,) = self._model.align(encoded, self._start, [tokens], frames)
+        return Reading(self._words(tokens, len(known), alignment), result.no_speech_prob)
+
+    def _special(self, name: str) -> Any:
+        return self._tokenizer.token_to_id(f"<|{name}|>")
+
+    def _encode(self, text: str) -> list[int]:
+        return self._tokenizer.encode(f" {text}", add_special_tokens=False).ids if text else []
+
+    def _words(self, tokens: list[int], skipped: int, alignment: Any) -> list[Word]:
+        first_frames = dict(reversed(alignment.alignments))
+        last_frame = alignment.alignments[-1][1]
+        pieces = [self._tokenizer.decode([token]) for token in tokens]
+        starts = [i for i in range(skipped, len(tokens)) if i == skipped or pieces[i][:1] == " "]
+        words = []
+        for first, last in pairwise([*starts, len(tokens)]):
+            if not (text := "".join(self._tokenizer.decode(tokens[first:last]).split())):
+                continue
+            # Punctuation takes up the pause that follows a word.
+            spoken = [i for i in range(first, last) if any(map(str.isalnum, pieces[i]))] or [first]
+            start, end = (first_frames.get(i, last_frame) for i in (spoken[0], spoken[-1] + 1))
+            confidence = min(alignment.text_token_probs[i] for i in spoken)
+            words.append(
+                Word(
+                    text,
+                    start * _ATTENTION_FRAME_SECONDS,
+                    end * _ATTENTION_FRAME_SECONDS,
+                    confidence,
+                )
+            )
+        return words
+
+
+BEAM = 1
+
+
+def log_mel(samples: NDArray[np.float32], filters: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Whisper's input, [bins, 3000], for audio followed by digital silence."""
+    total = WINDOW_SECONDS * SAMPLE_RATE
+    padded = np.pad(np.pad(samples, (0, _FFT))[:total], _FFT // 2, "reflect")
+    frames = np.lib.stride_tricks.sliding_window_view(padded, _FFT)[::_HOP][: total // _HOP]
+    power = np.abs(np.fft.rfft(frames * np.hanning(_FFT + 1)[:-1].astype(np.float32))) ** 2
+    levels = np.full((len(filters), total // _HOP), -10, np.float32)
+    levels[:, : len(frames)] = np.log10(np.maximum(filters @ power.T, 1e-10))
+    return (np.maximum(levels, levels.max() - 8) + 4) / 4  # type: ignore[no-any-return]
+
+
+def mel_filters(bins: int) -> NDArray[np.float32]:
+    """Triangles of equal area on Slaney's scale, which is linear below 1 kHz (15 mel)."""
+    log_step = np.log(6.4) / 27
+    mels = np.linspace(0, 15 + np.log(SAMPLE_RATE / 2000) / log_step, bins + 2)
+    corners = np.where(mels < 15, mels * 200 / 3, 1000 * np.exp(log_step * (mels - 15)))
+    hertz = np.fft.rfftfreq(_FFT, 1 / SAMPLE_RATE)
+    triangles = [
+        np.interp(hertz, corners[i : i + 3], [0, 2 / (corners[i + 2] - corners[i]), 0])
+        for i in range(bins)
+    ]
+    return np.array(triangles, np.float32)
