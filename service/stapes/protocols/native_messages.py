@@ -1,0 +1,180 @@
+"""The messages of the native protocol. Times are seconds from the stream's first sample."""
+
+from typing import Annotated, TypeAlias
+
+import msgspec
+from msgspec import Meta, Struct
+
+Processed: TypeAlias = Annotated[float, Meta(description="Seconds of input that it rests on.")]
+
+
+class _Message(Struct, tag_field="type", tag=str.lower, omit_defaults=True, frozen=True):
+    pass
+
+
+class Flush(_Message, frozen=True):
+    """Ends the utterance."""
+
+
+class End(_Message, frozen=True):
+    """Ends the stream."""
+
+
+class KeepAlive(_Message, tag="keep_alive", frozen=True):
+    """Keeps a stream open that has no audio to send."""
+
+
+class Save(_Message, tag="snapshot", frozen=True):
+    """Asks for a snapshot now."""
+
+
+class Resume(_Message, frozen=True):
+    """The first message of a connection with `resume=true`."""
+
+    snapshot: str
+
+
+ClientMessage: TypeAlias = Flush | End | KeepAlive | Save | Resume
+
+
+class Word(Struct, omit_defaults=True, frozen=True):
+    word: str
+    start: float
+    end: float
+    confidence: float
+    channel: int | None = None
+
+
+class Alternative(Struct, frozen=True):
+    text: str
+    confidence: float
+
+
+class Ready(_Message, frozen=True):
+    """The stream is admitted."""
+
+    stream_id: str
+    model: str
+    chunk_seconds: float | None = None
+    resumable: bool = False
+    offset: int = 0
+    tag: str | None = None
+
+
+class Partial(_Message, frozen=True):
+    """The best guess at the open utterance. It replaces the previous one."""
+
+    text: str
+    processed: Processed
+    words: list[Word] | None = None
+    channel: int | None = None
+
+
+class Progress(_Message, frozen=True):
+    """A step is done."""
+
+    processed: Processed
+    channel: int | None = None
+
+
+class Final(_Message, frozen=True):
+    """A finished utterance. `index` counts the finals of its channel from 0."""
+
+    text: str
+    start: float
+    end: float
+    processed: Processed
+    words: list[Word]
+    index: int
+    reason: str
+    alternatives: list[Alternative] | None = None
+    refined: bool | None = None
+    channel: int | None = None
+
+
+class SpeechStart(_Message, tag="speech_start", frozen=True):
+    time: float
+    processed: Processed
+    channel: int | None = None
+
+
+class SpeechEnd(_Message, tag="speech_end", frozen=True):
+    time: float
+    processed: Processed
+    channel: int | None = None
+
+
+class Output(_Message, frozen=True):
+    """One step of a model that has no search: a row of values for each frame."""
+
+    values: list[list[float]]
+    start: float
+    processed: Processed
+    channel: int | None = None
+
+
+class Flushed(_Message, frozen=True):
+    """Answers a flush, after its final if there were words."""
+
+    processed: Processed
+
+
+class Snapshot(_Message, frozen=True):
+    """The stream's state after `offset` bytes of audio and `flushes` flushes."""
+
+    snapshot: str
+    offset: int
+    flushes: int
+
+
+class Caution(_Message, tag="warning", frozen=True):
+    """A problem that does not end the stream."""
+
+    code: str
+    message: str
+
+
+class Done(_Message, frozen=True):
+    """The last message of a stream that went well."""
+
+    duration: float
+
+
+class Error(_Message, frozen=True):
+    """The last message of any other stream, and the body of every refusal."""
+
+    code: str
+    message: str
+
+
+ServerMessage: TypeAlias = (
+    Ready
+    | Partial
+    | Progress
+    | Final
+    | SpeechStart
+    | SpeechEnd
+    | Output
+    | Flushed
+    | Snapshot
+    | Caution
+    | Done
+    | Error
+)
+
+
+class Transcription(Struct, omit_defaults=True, frozen=True):
+    """The result for a whole recording."""
+
+    text: str
+    duration: float
+    words: list[Word]
+    utterances: list[Final]
+    model: str
+    warnings: list[str]
+    outputs: list[list[float]] | None = None
+
+
+encode = msgspec.json.Encoder().encode
+decode_from_client = msgspec.json.Decoder(ClientMessage).decode
+decode_from_server = msgspec.json.Decoder(ServerMessage).decode

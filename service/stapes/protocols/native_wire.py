@@ -1,0 +1,101 @@
+"""The native protocol without I/O: queries and messages in, messages out."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from stapes.errors import OptionError, StapesError
+from stapes.protocols import native_messages as messages
+from stapes.server.refusals import BadMessage
+from stapes.server.sessions import Caution, SessionEvent, SessionOptions, Snapshot
+from stapes.streams import events
+from stapes.streams.options import StreamOptions
+
+_TRUTH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
+
+
+def read_options(pairs: Iterable[tuple[str, str]]) -> SessionOptions:
+    own: dict[str, Any] = {}
+    others = []
+    for name, text in pairs:
+        if name in ("model", "tag"):
+            own[name] = text
+        elif name in ("split_channels", "resumable"):
+            own[name] = read_switch(name, text)
+        elif (name, text) == ("encoding", "auto"):
+            own["container"] = True
+        elif name != "api_key":
+            others.append((name, text))
+    if own.get("container") and "channel" in dict(others):
+        others.append(("channels", "32"))  # checked again once the container has told its own
+    return SessionOptions(protocol="native", stream=StreamOptions.from_query(others), **own)
+
+
+def read_switch(name: str, text: str) -> bool:
+    if text.lower() not in _TRUTH:
+        raise OptionError(f"{name} must be true or false, not {text[:60]!r}")
+    return _TRUTH[text.lower()]
+
+
+def read_control(text: str) -> messages.ClientMessage:
+    try:
+        message: messages.ClientMessage = messages.decode_from_client(text)
+    except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
+        raise BadMessage(
+            f"a text message cannot be read ({str(error)[:120]}); send audio as binary "
+            'messages, and control as JSON such as {"type": "flush"} or {"type": "end"}'
+        ) from error
+    return message
+
+
+def error_message(error: StapesError) -> messages.Error:
+    return messages.Error(error.code, str(error).encode(errors="replace").decode())
+
+
+def event_message(event: SessionEvent, channel: int | None, index: int) -> messages.ServerMessage:
+    """`channel` is None unless channels are recognised apart. `index` is for a final."""
+    match event:
+        case events.Progress():
+            return messages.Progress(event.processed, channel)
+        case events.Partial():
+            words = _words(event.words) if event.words else None
+            return messages.Partial(event.text, event.processed, words, channel)
+        case events.Final():
+            return final_message(event, channel, index)
+        case events.SpeechStart():
+            return messages.SpeechStart(event.time, event.processed, channel)
+        case events.SpeechEnd():
+            return messages.SpeechEnd(event.time, event.processed, channel)
+        case events.Output():
+            return messages.Output(event.values.tolist(), event.start, event.processed, channel)
+        case events.Flushed():
+            return messages.Flushed(event.processed)
+        case events.Synced():
+            return messages.Progress(event.processed)
+        case events.Done():
+            return messages.Done(event.duration)
+        case Snapshot():
+            return messages.Snapshot(event.text, event.offset, event.flushes)
+        case Caution():
+            return messages.Caution(event.code, event.message)
+
+
+def final_message(final: events.Final, channel: int | None, index: int) -> messages.Final:
+    alternatives = [messages.Alternative(each.text, each.confidence) for each in final.alternatives]
+    return messages.Final(
+        text=final.text,
+        start=final.start,
+        end=final.end,
+        processed=final.processed,
+        words=_words(final.words, channel),
+        index=index,
+        reason=final.reason,
+        alternatives=alternatives or None,
+        refined=final.refined,
+        channel=channel,
+    )
+
+
+def _words(words: Iterable[events.Word], channel: int | None = None) -> list[messages.Word]:
+    return [messages.Word(w.word, w.start, w.end, w.confidence, channel) for w in words]

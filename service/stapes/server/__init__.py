@@ -1,0 +1,1 @@
+"""The server: admission, sessions, access, metrics and processes. `protocols` holds the wires."""

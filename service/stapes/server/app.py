@@ -1,0 +1,119 @@
+"""The ASGI application."""
+
+import contextlib
+import importlib
+from collections.abc import AsyncIterator, Callable
+from importlib import metadata
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
+from starlette.requests import HTTPConnection
+from starlette.responses import Response
+from starlette.websockets import WebSocket, WebSocketState
+
+from stapes import web
+from stapes.errors import OptionError, StapesError
+from stapes.protocols import PROTOCOLS, native, native_openapi
+from stapes.server import status
+from stapes.server.gate import Gate, allowed_origins, read_keys, route_path
+from stapes.server.refusals import BadMessage, NotFound, WrongMethod, close_code_of, status_of
+from stapes.server.service import Service, service_of
+from stapes.server.settings import Settings
+
+
+def create_app(settings: Settings | None = None, service: Service | None = None) -> FastAPI:
+    """Runs under any ASGI server. Without `service`, the models load at start-up."""
+    settings = settings or Settings()
+
+    @contextlib.asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        async with service or Service(settings) as app.state.service:
+            yield
+
+    app = FastAPI(
+        title="stapes",
+        summary="Streaming speech recognition",
+        lifespan=lifespan,
+        docs_url=None,
+        redoc_url=None,
+    )
+    wordings: dict[str, Callable[[StapesError], Response]] = {}
+    for name in PROTOCOLS:
+        protocol = importlib.import_module(f"stapes.protocols.{name}")
+        app.include_router(protocol.router)
+        if hasattr(protocol, "refusal"):
+            paths = (getattr(route, "path", "") for route in protocol.router.routes)
+            wordings |= dict.fromkeys(paths, protocol.refusal)
+    app.include_router(status.router)
+    app.include_router(web.router)
+
+    async def refuse(connection: HTTPConnection, problem: Exception) -> Response:
+        error, path = _as_stapes_error(problem, connection), route_path(connection.scope)
+        if path != "/readyz" and not isinstance(error, NotFound):
+            service_of(connection).note_refusal(error, path=path[:100])
+        response = wordings.get(path, native.refusal)(error)
+        if status_of(error) == 401:
+            response.headers.setdefault("WWW-Authenticate", "Bearer")
+        elif status_of(error) == 503:
+            response.headers.setdefault("Retry-After", "2")
+        elif isinstance(problem, HTTPException):
+            response.headers.update(problem.headers or {})
+        return response
+
+    async def refuse_or_close(connection: HTTPConnection, problem: Exception) -> Response | None:
+        response = await refuse(connection, problem)
+        if not isinstance(connection, WebSocket):
+            return response
+        if connection.application_state is WebSocketState.CONNECTING:
+            return response
+        if connection.application_state is WebSocketState.CONNECTED:
+            error = _as_stapes_error(problem, connection)
+            reason = str(error).encode()[:120].decode(errors="ignore")
+            await connection.close(close_code_of(error), reason)
+        return None
+
+    for kind in (StapesError, RequestValidationError, HTTPException):
+        app.exception_handler(kind)(refuse_or_close)
+    app.add_middleware(Gate, settings=settings, keys=read_keys(settings), refuse=refuse)
+    if origins := allowed_origins(settings):
+        app.add_middleware(
+            CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"]
+        )
+    _complete_schema(app)
+    return app
+
+
+def _as_stapes_error(problem: Exception, connection: HTTPConnection) -> StapesError:
+    if isinstance(problem, StapesError):
+        return problem
+    if isinstance(problem.__cause__, StapesError):  # FastAPI wraps what reading a form raises
+        return problem.__cause__
+    if isinstance(problem, RequestValidationError):
+        first = problem.errors()[0]
+        return OptionError(f"{first['loc'][-1]}: {first['msg']}")
+    assert isinstance(problem, HTTPException)
+    if problem.status_code == 404:
+        return NotFound("there is no such route; /docs lists them")
+    if problem.status_code == 405:
+        return WrongMethod(f"this route does not take {connection.scope['method']}")
+    return BadMessage(str(problem.detail))
+
+
+def _complete_schema(app: FastAPI) -> None:
+    """Adds the native messages, which are not pydantic's, and the key."""
+    generate = app.openapi
+
+    def openapi() -> dict[str, Any]:
+        schema = generate()
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            schema["info"]["version"] = metadata.version("stapes")
+        components = schema.setdefault("components", {})
+        components.setdefault("schemas", {}).update(native_openapi.schemas())
+        components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        schema["security"] = [{"key": []}, {}]
+        return schema
+
+    app.openapi = openapi  # type: ignore[method-assign]

@@ -1,0 +1,142 @@
+"""What every request passes first: the key, the origin and the size of its body."""
+
+import asyncio
+import base64
+import contextlib
+import hashlib
+import hmac
+from collections.abc import Awaitable, Callable, Iterator
+from urllib.parse import urlsplit
+
+from starlette.requests import ClientDisconnect, HTTPConnection
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.websockets import WebSocketDisconnect
+
+from stapes.errors import OptionError, StapesError
+from stapes.server.refusals import ForbiddenOrigin, Idle, TooLarge, Unauthorized
+from stapes.server.settings import MEBIBYTE, Settings
+from stapes.text.files import read_text
+
+# The page is the same for everyone, and has to load before it can ask for a key.
+_OPEN_PATHS = ("/healthz", "/readyz", "/")
+_OPEN_FOLDER = "/assets/"
+_ENDLESS_PATH = "/v1/stream"
+
+
+def read_keys(settings: Settings) -> list[str]:
+    keys = [key.strip() for key in settings.api_keys]
+    if settings.api_key_file:
+        lines = [line.strip() for line in read_text(settings.api_key_file).splitlines()]
+        if not (listed := [line for line in lines if line and not line.startswith("#")]):
+            raise OptionError(f"{settings.api_key_file} holds no keys")
+        keys += listed
+    return keys
+
+
+class Gate:
+    def __init__(
+        self,
+        app: ASGIApp,
+        settings: Settings,
+        keys: list[str],
+        refuse: Callable[[HTTPConnection, StapesError], Awaitable[Response]],
+    ) -> None:
+        self._app, self._settings, self._refuse = app, settings, refuse
+        self._digests = [_digest(key.encode()) for key in keys]
+        self._origins = allowed_origins(settings)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            return await self._app(scope, receive, send)
+        connection, path = HTTPConnection(scope), route_path(scope)
+        is_http = scope["type"] == "http"
+        app = self._app
+        try:
+            if not is_http or scope["method"] not in ("GET", "HEAD"):
+                self._check_origin(connection)
+                self._check_key(connection)
+            elif path not in _OPEN_PATHS and not path.startswith(_OPEN_FOLDER):
+                self._check_key(connection)
+            if is_http and path != _ENDLESS_PATH:
+                receive = self._limited(connection, receive)
+        except StapesError as error:
+            app = await self._refuse(connection, error)
+        with contextlib.suppress(ConnectionError, ClientDisconnect, WebSocketDisconnect):
+            await app(scope, receive, send)
+
+    def _check_key(self, connection: HTTPConnection) -> None:
+        if not self._digests:
+            return
+        offered = [_digest(key) for key in _offered_keys(connection)]
+        if not sum(hmac.compare_digest(one, key) for one in offered for key in self._digests):
+            problem = "the API key is wrong" if offered else "this server needs an API key"
+            raise Unauthorized(f"{problem}; send it as `Authorization: Bearer KEY`")
+
+    def _check_origin(self, connection: HTTPConnection) -> None:
+        origin = connection.headers.get("origin", "").lower()
+        if not origin or origin in self._origins or "*" in self._origins:
+            return
+        # A page cannot set either header on a websocket, nor the second without a preflight.
+        hosts = [connection.headers.get(name, "").lower() for name in ("host", "x-forwarded-host")]
+        with contextlib.suppress(ValueError):
+            if urlsplit(origin).netloc in filter(None, hosts):
+                return
+        raise ForbiddenOrigin(
+            f"pages from {origin[:100]} may not use this server; name it with --allow-origin"
+        )
+
+    def _limited(self, connection: HTTPConnection, receive: Receive) -> Receive:
+        megabytes, patience = self._settings.max_upload_mb, self._settings.idle_seconds
+        room, complete = megabytes * MEBIBYTE, False
+        too_large = f"the upload is over {megabytes:g} MB; compress it, or raise --max-upload-mb"
+        declared = connection.headers.get("content-length", "")
+        if declared.isdecimal() and float(declared) > room:
+            raise TooLarge(too_large)
+
+        async def limited() -> Message:
+            nonlocal room, complete
+            try:
+                async with asyncio.timeout(None if complete else patience):
+                    message = await receive()
+            except TimeoutError:
+                raise Idle(f"the upload stood still for {patience:g} s") from None
+            complete = not message.get("more_body")
+            if (room := room - len(message.get("body", b""))) < 0:
+                raise TooLarge(too_large)
+            return message
+
+        return limited
+
+
+def allowed_origins(settings: Settings) -> list[str]:
+    return [origin.strip().lower().rstrip("/") for origin in settings.allowed_origins]
+
+
+def route_path(scope: Scope) -> str:
+    path: str = scope["path"]
+    root: str = scope.get("root_path", "").rstrip("/")
+    return path[len(root) :] if path.startswith(root + "/") else path
+
+
+def _offered_keys(connection: HTTPConnection) -> Iterator[bytes]:
+    """Browsers cannot set headers on a websocket, so they put the key in a subprotocol."""
+    scheme, _, credentials = connection.headers.get("authorization", "").partition(" ")
+    if scheme.lower() in ("bearer", "token"):
+        yield credentials.strip().encode("latin-1")
+    if key := connection.query_params.get("api_key"):
+        yield key.encode()
+    names = connection.scope.get("subprotocols", [])[:8]
+    for previous, name in zip(["", *names], names, strict=False):
+        if previous.lower() in ("token", "bearer"):
+            yield name.encode(errors="replace")
+        elif name.startswith("openai-insecure-api-key."):
+            yield name.partition(".")[2].encode(errors="replace")
+        elif name.startswith("stapes-key."):
+            with contextlib.suppress(ValueError):
+                yield base64.urlsafe_b64decode(name.partition(".")[2] + "==")
+
+
+def _digest(key: bytes) -> bytes:
+    """Of equal length for all keys, so that comparing them tells nothing of theirs."""
+    return hashlib.sha256(key).digest()

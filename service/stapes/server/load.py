@@ -1,0 +1,98 @@
+"""Deciding, from measured lag and cost, whether one more stream fits.
+
+Lag alone comes too late: a burst of callers is inside before it shows. So each window of time
+has a quota of newcomers, set by how the last one went. Callers beyond it wait for the next
+window while there is spare processor time, and are refused when there is none.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from stapes.server.refusals import Busy
+
+_WINDOW = 0.4  # seconds; long enough for a newcomer's first steps to show
+_LONGEST_WAIT = 4.0
+_CALM_DOWN = 2.0  # how long one bad window keeps newcomers out
+_FULL = 0.85  # the share of processor time to fill
+_ALWAYS_ADMITTED = 4  # so that a machine that is busy with other things still serves
+
+
+class LoadMeter:
+    def __init__(
+        self,
+        max_lag: float,
+        cores: float,
+        audio_per_cpu_second: float,
+        clock: Callable[[], float] = time.monotonic,
+        cpu_clock: Callable[[], float] = time.process_time,
+    ) -> None:
+        self.streams = 0
+        self._max_lag, self._cores, self._speed = max_lag, cores, audio_per_cpu_second
+        self._clock, self._cpu_clock = clock, cpu_clock
+        self._quota = _FULL * cores * audio_per_cpu_second
+        self._saturated = False
+        self._lagging_until = 0.0
+        self._begin_window()
+
+    def record_batch(self, size: int, audio_seconds: float, waited: float) -> None:
+        self._audio += audio_seconds
+        self._waited += waited * size
+        self._steps += size
+
+    def record_wake_up(self, delay: float) -> None:
+        """How long results waited for the event loop."""
+        self._loop_delay += delay
+        self._wake_ups += 1
+        self._close_window_if_due()
+
+    def try_admit(self) -> bool:
+        """False means that the next window will tell. Raises `Busy` if that is hopeless."""
+        self._close_window_if_due()
+        if self._max_lag and self.streams >= _ALWAYS_ADMITTED:
+            if self._clock() < self._lagging_until or (self._saturated and self._quota < 1):
+                raise _busy()
+            if self._quota < 1:
+                return False
+        self._quota -= 1
+        self.streams += 1
+        return True
+
+    async def admit(self) -> None:
+        deadline = self._clock() + _LONGEST_WAIT
+        while not self.try_admit():
+            if self._clock() > deadline:
+                raise _busy()
+            await asyncio.sleep(max(self._began + _WINDOW - self._clock(), 0) + 0.002)
+
+    def release(self) -> None:
+        self.streams -= 1
+        self._quota += 1
+
+    def _begin_window(self) -> None:
+        self._began, self._cpu_began = self._clock(), self._cpu_clock()
+        self._audio = self._waited = self._loop_delay = 0.0
+        self._steps = self._wake_ups = 0
+
+    def _close_window_if_due(self) -> None:
+        now = self._clock()
+        if (elapsed := now - self._began) < _WINDOW:
+            return
+        cpu = self._cpu_clock() - self._cpu_began
+        lag = self._waited / max(self._steps, 1) + self._loop_delay / max(self._wake_ups, 1)
+        if self._audio >= elapsed * _ALWAYS_ADMITTED and cpu > 0:
+            self._speed = self._audio / cpu
+        if lag > self._max_lag and elapsed < _CALM_DOWN:
+            self._lagging_until = now + _CALM_DOWN
+        spare = _FULL - cpu / elapsed / self._cores
+        self._saturated = spare <= 0
+        self._quota = max(
+            _FULL * self._cores * self._speed - self.streams,  # sees past uploads, which yield
+            self.streams * spare,  # sees past streams that are open and silent
+            1 if lag < self._max_lag / 4 else 0,  # batches grow, so a full core still has room
+        )
+        self._begin_window()
+
+
+def _busy() -> Busy:
+    return Busy("the server has all the streams that it can keep up with; try again shortly")

@@ -1,0 +1,138 @@
+"""Prometheus metrics in shared memory. Each worker writes its own row; any of them sums all."""
+
+import bisect
+import itertools
+import mmap
+from collections.abc import Iterator
+
+from stapes.protocols import PROTOCOLS
+
+ERROR_CODES = (
+    *("busy", "restarting", "unauthorized", "forbidden_origin", "too_large", "idle", "not_reading"),
+    *("unknown_model", "bad_option", "bad_message", "bad_audio", "bad_snapshot", "other"),
+)
+_PROTOCOL = ("protocol", (*PROTOCOLS, "wyoming", "other"))
+
+
+class Metric:
+    """A counter or gauge, with at most one label. An unlisted label counts as the last."""
+
+    def __init__(
+        self,
+        table: "Metrics",
+        kind: str,
+        name: str,
+        help: str,
+        label: tuple[str, tuple[str, ...]] = ("", ("",)),
+    ) -> None:
+        self._table, self.kind, self.name, self.help = table, kind, f"stapes_{name}", help
+        self._label, values = label
+        self.columns = {value: table.new_column() for value in dict.fromkeys(values)}
+        self._last = self.columns[values[-1]]
+        table.metrics.append(self)
+
+    def add(self, amount: float = 1, label: str = "") -> None:
+        self._table.row[self.columns.get(label, self._last)] += amount
+
+    def total(self) -> float:
+        return sum(map(self._table.total, self.columns.values()))
+
+    def lines(self) -> Iterator[str]:
+        for value, column in self.columns.items():
+            label = f'{{{self._label}="{value}"}}' if self._label else ""
+            yield f"{self.name}{label} {self._table.total(column)}"
+
+
+class Histogram:
+    kind = "histogram"
+
+    def __init__(self, table: "Metrics", name: str, help: str, bounds: tuple[float, ...]) -> None:
+        self._table, self.name, self.help, self._bounds = table, f"stapes_{name}", help, bounds
+        self._buckets = [table.new_column() for _ in range(len(bounds) + 1)]
+        self._sum = table.new_column()
+        table.metrics.append(self)
+
+    def observe(self, value: float) -> None:
+        row = self._table.row
+        row[self._buckets[bisect.bisect_left(self._bounds, value)]] += 1
+        row[self._sum] += value
+
+    def lines(self) -> Iterator[str]:
+        counts = list(itertools.accumulate(map(self._table.total, self._buckets)))
+        for bound, count in zip((*self._bounds, "+Inf"), counts, strict=True):
+            yield f'{self.name}_bucket{{le="{bound}"}} {count}'
+        yield f"{self.name}_sum {self._table.total(self._sum)}"
+        yield f"{self.name}_count {counts[-1]}"
+
+
+class Metrics:
+    """Made before the workers are forked, so that they share it without locks or files."""
+
+    def __init__(self, workers: int = 1) -> None:
+        self.metrics: list[Metric | Histogram] = []
+        self._width = 0
+        self.workers = Metric(self, "gauge", "workers", "Workers that are serving.")
+        self.connections = Metric(self, "gauge", "connections", "Open client connections.")
+        self.open_streams = Metric(self, "gauge", "open_streams", "Open streams and uploads.")
+        self.streams = Metric(
+            self, "counter", "streams_total", "Streams and uploads admitted.", _PROTOCOL
+        )
+        self.resumed = Metric(
+            self, "counter", "resumed_streams_total", "Streams continued from a snapshot."
+        )
+        self.refusals = Metric(
+            self,
+            "counter",
+            "refusals_total",
+            "Requests refused and streams ended by an error.",
+            ("code", ERROR_CODES),
+        )
+        self.audio = Metric(self, "counter", "audio_seconds_total", "Audio taken in, per channel.")
+        self.finals = Metric(
+            self,
+            "counter",
+            "finals_total",
+            "Finals, by what the second pass did.",
+            ("second_pass", ("refined", "skipped", "off")),
+        )
+        self.handed = Metric(
+            self, "counter", "handed_connections_total", "Connections handed to workers."
+        )
+        self.restarts = Metric(self, "counter", "worker_restarts_total", "Workers replaced.")
+        self.lag = Histogram(
+            self,
+            "lag_seconds",
+            "The longest that a live stream of each batch waited for it.",
+            (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.2, 0.3, 0.5, 1.0, 5.0),
+        )
+        self.batch_size = Histogram(
+            self, "batch_size", "Streams in each step.", tuple(2.0**power for power in range(11))
+        )
+        self._cells = memoryview(mmap.mmap(-1, 8 * self._width * workers)).cast("d")
+        self.write_as(0)
+
+    def new_column(self) -> int:
+        self._width += 1
+        return self._width - 1
+
+    def write_as(self, worker: int) -> None:
+        self.row = self._cells[worker * self._width : (worker + 1) * self._width]
+
+    def read(self, metric: Metric, worker: int) -> float:
+        return sum(self._cells[worker * self._width + column] for column in metric.columns.values())
+
+    def total(self, column: int) -> float:
+        return sum(self._cells[column :: self._width])
+
+    def forget(self, worker: int) -> None:
+        """Zeroes the gauges of a worker that ended. Its counters go on in its replacement."""
+        self.write_as(worker)
+        for gauge in (self.workers, self.connections, self.open_streams):
+            self.row[gauge.columns[""]] = 0
+
+    def exposition(self) -> str:
+        lines: list[str] = []
+        for metric in self.metrics:
+            lines += f"# HELP {metric.name} {metric.help}", f"# TYPE {metric.name} {metric.kind}"
+            lines += metric.lines()
+        return "\n".join(lines) + "\n"
