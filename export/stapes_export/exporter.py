@@ -17,7 +17,7 @@ from stapes.bundle.folder import (
 from stapes.errors import ModelError
 from stapes.features.config import FeatureConfig
 from stapes_export.graph.step import build_step
-from stapes_export.verify import reported_as, verify_search, verify_stack
+from stapes_export.verify import reported_as, verify_opens, verify_stack
 from stapes_models import stack
 
 UNKNOWN_LICENCE = "NOASSERTION"  # SPDX's word for it
@@ -34,6 +34,7 @@ def export_stack(
     search: Mapping[str, Any] | None = None,
     name: str | None = None,
     licence: str | None = None,
+    language: str | None = None,
     chunk_frames: int | None = None,
     weights: str = "float16",
     extra_files: Files | None = None,
@@ -48,10 +49,11 @@ def export_stack(
     layers = list(layers)
     if is_ctc(search) and not (layers and isinstance(layers[-1], stack.LogSoftmax)):
         layers.append(stack.LogSoftmax())
-    step = build_step(layers, config.bins, chunk_frames, weights)
+    step = build_step(layers, config.bins, chunk_frames, weights, whole_recording_reason(config))
     manifest = Manifest(
         name=name or target.name,
         licence=licence or UNKNOWN_LICENCE,
+        language=language or None,
         features=config.to_json(),
         search=search,
         feature_size=config.bins,
@@ -67,8 +69,8 @@ def export_stack(
         files = {MODEL: step.model.SerializeToString(), **token_file(manifest, tokens)}
     del step
     with staged_bundle(folder, manifest, {**(extra_files or {}), **files}) as bundle:
-        verify_search(bundle)
         verify_stack(bundle, layers, weights)
+        verify_opens(bundle)
     return Bundle.load(Path(folder))
 
 
@@ -76,6 +78,12 @@ def feature_config(features: Features) -> FeatureConfig:
     if isinstance(features, FeatureConfig):
         return features
     return FeatureConfig.from_json(dict(features))
+
+
+def whole_recording_reason(config: FeatureConfig) -> str | None:
+    if config.normalization == "utterance":
+        return "its features are normalised over the whole recording"
+    return None
 
 
 def search_for(tokens: Sequence[str], search: Mapping[str, Any] | None) -> dict[str, Any]:

@@ -54,6 +54,7 @@ class Request:
         search: Mapping[str, Any] | None = None,
         name: str | None = None,
         licence: str | None = None,
+        language: str | None = None,
     ) -> dict[str, Any]:
         """The arguments of `export_stack` that every kind of bundle has, other than features."""
         description = self.description
@@ -74,6 +75,7 @@ class Request:
             "search": search,
             "name": description.text("name", name or ""),
             "licence": description.text("licence", licence or ""),
+            "language": description.text("language", language or ""),
         }
 
     def export(

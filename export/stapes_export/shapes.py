@@ -60,7 +60,9 @@ def output_width(layers: Sequence[stack.Layer], width: int, place: str = "layer 
     return width
 
 
-def check_shape(where: str, name: str, tensor: stack.Weights, *sizes: int | None) -> tuple[int, ...]:
+def check_shape(
+    where: str, name: str, tensor: stack.Weights, *sizes: int | None
+) -> tuple[int, ...]:
     if not isinstance(tensor, np.ndarray) or tensor.dtype.kind not in "fiu":
         raise ModelError(f"{where}: {name} must be a NumPy array of numbers")
     shape: tuple[int, ...] = tensor.shape
@@ -77,7 +79,9 @@ def check_shape(where: str, name: str, tensor: stack.Weights, *sizes: int | None
 
 
 def _conv_width(layer: stack.Conv2d, width: int, where: str) -> int:
-    outputs, channels, frames, bins = check_shape(where, "weight", layer.weight, None, None, None, None)
+    outputs, channels, frames, bins = check_shape(
+        where, "weight", layer.weight, None, None, None, None
+    )
     check_shape(where, "bias", layer.bias, outputs)
     if min(layer.stride) < 1 or min(*layer.time_padding, *layer.frequency_padding) < 0:
         raise ModelError(f"{where}: strides must be positive, and padding not negative")

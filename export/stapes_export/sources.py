@@ -21,6 +21,7 @@ IMPORTERS = (
     "stapes_export.importers.described",
     "stapes_export.importers.stateful_onnx",
     "stapes_export.importers.rebuilt",
+    "stapes_export.icefall",
     "stapes_export.importers.deepspeech",
 )
 

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from stapes.bundle import Bundle, Manifest
 from stapes.errors import DeviceError, ModelError, StapesError
-from stapes.features.config import FeatureConfig
-from stapes.search import SearchSource, load_search
+from stapes.native import ops
+from stapes.recognizer import Recognizer
 from stapes_export.graph.stored import read_stack
 from stapes_models import stack
 from stapes_models.reference import run_stack
@@ -42,18 +42,16 @@ def verify_stack(bundle: Bundle, layers: Sequence[stack.Layer], weights: str) ->
     compare("stock ONNX Runtime", found, "the NumPy reference", expected)
     try:
         fused = open_session(bundle, "float32")
-    except (DeviceError, ImportError) as error:
+    except DeviceError as error:
         log.warning("the fused kernel is not checked: %s", error)
     else:
         found = run_steps(fused, manifest, inputs)
         compare("the fused float32 kernel", found, "the NumPy reference", expected)
 
 
-def verify_search(bundle: Bundle) -> None:
-    manifest = bundle.manifest
-    if manifest.search["kind"] != "raw":
-        seconds = FeatureConfig.from_json(manifest.features).frame_seconds * manifest.stride
-        load_search(SearchSource(manifest.search, bundle.tokens, seconds, bundle.folder))
+def verify_opens(bundle: Bundle) -> None:
+    """Has the runtime check the features and the search as it will when serving."""
+    Recognizer(bundle, threads=1)
 
 
 def probes(manifest: Manifest) -> list[Frames]:
@@ -96,8 +94,6 @@ def open_session(bundle: Bundle, precision: str | None = None) -> onnxruntime.In
     """On the fused kernel in that precision, or with None on stock ONNX Runtime."""
     options = session_options()
     if precision:
-        from stapes.native import ops
-
         ops.register(options, precision)
     with reported_as("ONNX Runtime cannot load the graph"):
         return onnxruntime.InferenceSession(bundle.model_path, options, ["CPUExecutionProvider"])

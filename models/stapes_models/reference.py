@@ -72,11 +72,11 @@ def _convolve(layer: stack.Conv2d, x: Frames) -> Frames:
     return y.swapaxes(2, 3).reshape(batch, y.shape[1], -1)
 
 
-def _recur(layer: stack.Lstmp, x: Frames) -> Frames:
+def cell_of(layer: stack.Lstmp) -> cell.Cell:
     def activate(activation: stack.Activation) -> Activate:
         return Activate(activation.name, activation.alpha, activation.beta)
 
-    settings = cell.Cell(
+    return cell.Cell(
         layer.recurrent_weight,
         layer.projection,
         layer.peepholes,
@@ -88,9 +88,12 @@ def _recur(layer: stack.Lstmp, x: Frames) -> Frames:
         activate(layer.cell_activation),
         activate(layer.projection_activation),
     )
+
+
+def _recur(layer: stack.Lstmp, x: Frames) -> Frames:
     order = slice(None, None, -1 if layer.reverse else 1)
     gates = (x @ layer.input_weight + layer.bias).swapaxes(0, 1)[order]
     h0 = np.zeros((len(x), len(layer.recurrent_weight)), gates.dtype)
     c0 = np.zeros((len(x), len(layer.bias) // 4), gates.dtype)
-    y: Frames = cell.forward(settings, gates, h0, c0).h[1:][order].swapaxes(0, 1)
+    y: Frames = cell.forward(cell_of(layer), gates, h0, c0).h[1:][order].swapaxes(0, 1)
     return y

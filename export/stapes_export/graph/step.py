@@ -36,11 +36,13 @@ def build_step(
     feature_size: int,
     chunk_frames: int | None = None,
     weights: str = "float32",
+    reason: str | None = None,
 ) -> Step:
+    """Given a `reason` why it cannot stream, or a layer that cannot, it takes whole recordings."""
     if weights not in WEIGHT_TYPES:
         raise OptionError(f"weights must be {' or '.join(WEIGHT_TYPES)}, not {weights!r}")
     output_size = output_width(layers, feature_size)
-    timing, reason = Timing().after(layers), offline_reason(layers)
+    timing, reason = Timing().after(layers), offline_reason(layers) or reason
     if chunk_frames is None:
         chunk_frames = DEFAULT_OUTPUT_FRAMES * timing.stride
     if not 0 < chunk_frames <= 4096 or chunk_frames % timing.stride:

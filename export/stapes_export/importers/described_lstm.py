@@ -45,7 +45,9 @@ def read_lstm(entry: Fields, tensors: Tensors, layout: str, width: int) -> stack
 
     def activation(key: str, default: str) -> stack.Activation:
         value = entry.get(key, default)
-        fields = Fields({"type": value} if isinstance(value, str) else value, f"{entry.where}.{key}")
+        fields = Fields(
+            {"type": value} if isinstance(value, str) else value, f"{entry.where}.{key}"
+        )
         found = read_activation(fields)
         fields.refuse_unknown()
         return found

@@ -23,4 +23,5 @@ def convert(request: Request) -> Bundle:
         search=manifest.search,
         name=manifest.name,
         licence=manifest.licence,
+        language=manifest.language,
     )

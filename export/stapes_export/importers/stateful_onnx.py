@@ -24,7 +24,7 @@ from stapes_export.verify import (
     reported_as,
     run_steps,
     session_options,
-    verify_search,
+    verify_opens,
 )
 
 Values = Mapping[str, onnx.ValueInfoProto]
@@ -69,6 +69,7 @@ def convert(request: Request) -> Bundle:
     manifest = Manifest(
         name=settings["name"] or request.folder.resolve().name,
         licence=settings["licence"] or UNKNOWN_LICENCE,
+        language=settings["language"] or None,
         features=features.to_json(),
         search=search,
         feature_size=features.bins,
@@ -86,13 +87,13 @@ def convert(request: Request) -> Bundle:
     if is_ctc(search):
         expected = [_log_probabilities(y, wiring.gives_probabilities) for y in expected]
     with staged_bundle(request.folder, manifest, files) as bundle:
-        verify_search(bundle)
         # The source ran each stream alone, so a wrong batch axis shows here.
         whole = list(probes.reshape(len(probes), -1, features.bins))
         found = run_steps(open_session(bundle), manifest, whole)
         expected = [y[delay_frames:] for y in expected]
         found = [y[: len(expected[0])] for y in found]
         compare("the bundle", found, "the source model", expected)
+        verify_opens(bundle)
     return Bundle.load(request.folder)
 
 
@@ -158,7 +159,7 @@ def _read_pair(entry: Fields, number: int, inputs: Values, outputs: Values) -> P
     batch_axis = entry.integer("batch_axis", free_axis, most=len(sizes) - 1)
     if sizes.pop(batch_axis) not in (None, 1):
         raise ModelError(
-            f'{entry.where}: axis {batch_axis} of {_listed({value.name: value})} cannot be its '
+            f"{entry.where}: axis {batch_axis} of {_listed({value.name: value})} cannot be its "
             '"batch_axis"'
         )
     if None in sizes and not entry.has("shape"):
@@ -189,7 +190,11 @@ def _run_source(session: onnxruntime.InferenceSession, wiring: Wiring, chunks: F
             feed[wiring.input.name] = widened.transpose(order)
         with reported_as("the model does not run as described"):
             y, *states = session.run([wiring.output.name, *(p.output for p in wiring.pairs)], feed)
-            y = y[:, None] if wiring.output.order is None else y.transpose(np.argsort(wiring.output.order))
+            y = (
+                y[:, None]
+                if wiring.output.order is None
+                else y.transpose(np.argsort(wiring.output.order))
+            )
             outputs.append(y.reshape(y.shape[1:3]))
         feed.update(zip((pair.input for pair in wiring.pairs), states, strict=True))
     return np.concatenate(outputs).astype(np.float32)
@@ -206,7 +211,9 @@ def _log_probabilities(y: Frames, are_probabilities: bool) -> Frames:
 
 
 def _sizes(value: onnx.ValueInfoProto) -> list[int | None]:
-    return [axis.dim_value if axis.dim_value > 0 else None for axis in value.type.tensor_type.shape.dim]
+    return [
+        axis.dim_value if axis.dim_value > 0 else None for axis in value.type.tensor_type.shape.dim
+    ]
 
 
 def _dtype(value: onnx.ValueInfoProto) -> np.dtype[Any]:

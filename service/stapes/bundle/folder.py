@@ -59,15 +59,14 @@ class Bundle:
     @cached_property
     def fingerprint(self) -> str:
         """Tells bundles apart wherever they lie. Large search files count by size and ends."""
-        digest = hashlib.sha256(self.manifest.to_json().encode())
+        # The file, not the parsed manifest, which gains fields from release to release.
+        digest = hashlib.sha256(b"".join((self.folder / MANIFEST).read_bytes().split()))
         digest.update("\n".join(self.tokens).encode())
         if MODEL not in self.manifest.checksums:
             digest.update(_checksum(self.model_path).encode())
-        for value in self.manifest.search.values():
-            try:
-                path = self.path(value)
-            except ModelError:
-                continue  # a setting, not a file
+        for name, path in sorted(self.files().items()):
+            if path.suffix != ".bin" and name not in self.manifest.search.values():
+                continue  # such as a README, which changes no result
             size = path.stat().st_size
             with path.open("rb") as file:
                 digest.update(b"%d:" % size + file.read(_SAMPLED_BYTES))

@@ -26,7 +26,7 @@ def locate(model: str | os.PathLike[str] | None) -> Path:
     if os.path.lexists(folder / MANIFEST):
         return folder
     if any(folder.glob("*encoder*.onnx")):
-        return _converted(folder)
+        return _converted(folder, _short_name(model, folder))
     raise ModelError(f"{folder} is not a bundle: it lacks {MANIFEST}; `stapes export` makes one")
 
 
@@ -52,7 +52,12 @@ def local_path(source: str | os.PathLike[str]) -> Path:
     return Path(folder)
 
 
-def _converted(source: Path) -> Path:
+def _short_name(model: str | os.PathLike[str], folder: Path) -> str:
+    hub_name = _HUB_NAME.fullmatch(os.fspath(model))
+    return hub_name["repository"].partition("/")[2] if hub_name else folder.resolve().name
+
+
+def _converted(source: Path, name: str) -> Path:
     """Another runtime's model folder, exported once into the user's cache."""
     from stapes_export import import_model
 
@@ -61,5 +66,5 @@ def _converted(source: Path) -> Path:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     folder = cache / "stapes" / "converted" / hashlib.sha256(repr(stamp).encode()).hexdigest()[:32]
     if not (folder / MANIFEST).is_file():
-        import_model(source, folder)
+        import_model(source, folder, name=name)
     return folder

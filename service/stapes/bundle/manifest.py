@@ -40,6 +40,7 @@ class State:
 class Manifest:
     name: str
     licence: str
+    language: str | None = None  # a BCP 47 tag, such as en
     features: Mapping[str, Any]
     search: Mapping[str, Any]
     feature_size: int
@@ -88,6 +89,7 @@ class Manifest:
         manifest = cls(
             name=fields.text("name"),
             licence=fields.text("licence"),
+            language=fields.text("language") if fields.has("language") else None,
             features=fields.object("features").values,
             search=search.values,
             feature_size=fields.integer("feature_size", least=1, most=_MOST_VALUES),

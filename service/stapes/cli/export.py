@@ -18,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--checkpoint", metavar="FILE", type=Path, help="weights for FILE.py:NAME")
     add("--name", help="the name that clients see (default: the folder's)")
     add("--licence", "--license", help="the model's licence, such as MIT")
+    add("--language", metavar="TAG", help="the language it hears, such as en or pt-BR")
     add("--chunk-frames", metavar="N", type=int, help="feature frames a step")
     add("--weights", choices=("float32", "float16"), help="how to store them (default: float32)")
 
@@ -28,7 +29,7 @@ def run(options: argparse.Namespace) -> None:
     log, handler = logging.getLogger("stapes.export"), logging.StreamHandler()
     log.addHandler(handler)
     log.setLevel(logging.INFO)
-    settings = ("tokens", "checkpoint", "name", "licence", "chunk_frames", "weights")
+    settings = ("tokens", "checkpoint", "name", "licence", "language", "chunk_frames", "weights")
     try:
         bundle = import_model(
             options.source,

@@ -83,7 +83,11 @@ class _Tracer(TorchFunctionMode):
             raise ModelError(traced)
         if not isinstance(traced, Traced):
             raise ModelError("the module must return a tensor computed from its input, first")
-        if not traced.places.ravel().sort().values.equal(torch.arange(traced.frames * traced.width)):
+        if (
+            not traced.places.ravel()
+            .sort()
+            .values.equal(torch.arange(traced.frames * traced.width))
+        ):
             raise ModelError("cannot export a module that cuts or pads its output")
         return traced
 
