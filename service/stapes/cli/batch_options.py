@@ -44,6 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("running").add_argument
     add("--split", action="store_true", help="cut long files at pauses, to use every core on them")
     add("--workers", metavar="N", type=int, help="processes (default: one a core; 1 on CUDA)")
+    add("--ray", action="store_true", help="spread the files over the Ray cluster at RAY_ADDRESS")
     add("--quiet", "-q", action="store_true", help="show no progress")
     model_options.add_arguments(parser)
     refine_options.add_arguments(parser, live=False)
@@ -133,6 +134,13 @@ def _job(index: int, item: Input) -> Job:
 def _run(
     jobs: list[Job], settings: Settings, options: argparse.Namespace, on_progress: OnProgress
 ) -> Iterable[Result]:
+    parts = (
+        part for job in jobs for part in (split(job, settings.raw) if options.split else [job])
+    )
+    if options.ray:
+        from stapes.cluster.data import run_on_ray
+
+        return run_on_ray(parts, settings, on_progress, options.workers)
     cores = options.threads or available_cpus()
     workers = options.workers or _useful_workers(jobs, settings, cores, options.split)
     if any(job.path is None or (job.path.exists() and not job.path.is_file()) for job in jobs):
@@ -143,9 +151,6 @@ def _run(
         # The second pass is nearly all of the work, and more threads slow a small step down.
         recognizer={**settings.recognizer, "threads": (options.threads and threads) or 1},
         refiner=settings.refiner and {"threads": threads, **settings.refiner},
-    )
-    parts = (
-        part for job in jobs for part in (split(job, settings.raw) if options.split else [job])
     )
     return run_jobs(parts, settings, on_progress, workers)
 

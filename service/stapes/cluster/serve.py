@@ -1,0 +1,144 @@
+"""The server as a Ray Serve deployment that scales on open streams.
+
+serve run stapes.cluster.serve:application max_replicas=8 flags="--api-key KEY"
+"""
+
+import argparse
+import asyncio
+import secrets
+import shlex
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Annotated, Any, NoReturn
+
+import msgspec
+from ray import serve
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from stapes.cli import serve as serve_command
+from stapes.errors import OptionError
+from stapes.server.refusals import TooLarge
+from stapes.server.settings import MEBIBYTE, Settings
+
+__all__ = ["application"]
+
+_Count = Annotated[int, msgspec.Meta(ge=1)]
+_RAYS_BUSINESS = ("host", "port", "wyoming_port", "workers", "tls_cert")
+
+
+class _Arguments(msgspec.Struct, forbid_unknown_fields=True):
+    flags: str = ""  # those of `stapes serve`
+    streams_per_replica: _Count = 40
+    min_replicas: _Count = 1
+    max_replicas: _Count = 100
+    gpus_per_replica: Annotated[float, msgspec.Meta(gt=0)] = 1.0  # with --device cuda
+    drain_seconds: _Count = 600
+    max_waiting_mb: Annotated[float, msgspec.Meta(gt=0)] = 256.0
+
+
+def application(args: dict[str, Any]) -> serve.Application:
+    """An application builder, for `serve run`, a Serve config file or `serve.run`."""
+    try:
+        arguments = msgspec.convert(args, _Arguments, strict=False)
+    except msgspec.ValidationError as error:
+        known = ", ".join(_Arguments.__struct_fields__)
+        raise OptionError(f"{error}; the arguments are {known}") from error
+    settings = _settings(arguments.flags)
+
+    def build() -> ASGIApp:  # runs in each replica
+        from stapes.server.app import create_app
+
+        return _WaitingLimit(create_app(settings), arguments.max_waiting_mb)
+
+    deployment = serve.deployment(
+        serve.ingress(build)(),
+        name="stapes",
+        ray_actor_options={
+            "num_cpus": settings.threads,
+            "num_gpus": arguments.gpus_per_replica if settings.device == "cuda" else 0,
+        },
+        # Ray counts a stream as one long request, and would queue newcomers past this number
+        # without a word. A replica refuses them itself, at once and in their own protocol.
+        max_ongoing_requests=settings.max_streams + 100,
+        autoscaling_config={
+            "min_replicas": arguments.min_replicas,
+            "max_replicas": max(arguments.max_replicas, arguments.min_replicas),
+            "target_ongoing_requests": arguments.streams_per_replica,
+            "upscale_delay_s": 2,
+            "look_back_period_s": 12,
+        },
+        graceful_shutdown_timeout_s=arguments.drain_seconds,
+        # Ray's access log has each address, and a query can hold a key or hotwords.
+        logging_config={"enable_access_log": False},
+    )
+    return deployment.bind()
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise OptionError(f"flags: {message}")
+
+
+def _settings(flags: str) -> Settings:
+    parser = _Parser(add_help=False)
+    serve_command.add_arguments(parser)
+    options = parser.parse_args(shlex.split(flags))
+    for name in _RAYS_BUSINESS:
+        if getattr(options, name) is not None:
+            flag = "--" + name.replace("_", "-")
+            raise OptionError(f"{flag} does not apply on Ray, which listens and starts processes")
+    settings = serve_command.settings_from(options)
+    # One secret for all replicas, so that each can resume the streams of another.
+    secret = settings.secret or secrets.token_hex()
+    return replace(settings, workers=1, threads=settings.threads or 1, secret=secret)
+
+
+class _WaitingLimit:
+    """Ray reads from clients as fast as they send, so back-pressure never reaches them.
+
+    This takes the messages off Ray's hands, and ends a stream that has too many waiting.
+    """
+
+    def __init__(self, app: ASGIApp, megabytes: float) -> None:
+        self._app, self._megabytes = app, megabytes
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "websocket" and not scope.get("path", "").endswith("/v1/stream"):
+            return await self._app(scope, receive, send)
+        waiting: asyncio.Queue[Message | Exception] = asyncio.Queue()
+        room = self._megabytes * MEBIBYTE
+
+        async def collect() -> None:
+            nonlocal room
+            try:
+                while room >= 0:
+                    waiting.put_nowait(message := await receive())
+                    room -= _size(message)
+                    if message["type"].endswith(".disconnect"):
+                        return
+            except Exception as error:
+                return waiting.put_nowait(error)
+            while not waiting.empty():
+                waiting.get_nowait()
+            cause = f"over {self._megabytes:g} MB of audio is waiting; send it more slowly"
+            waiting.put_nowait(TooLarge(f"{cause}, or upload it to /v1/transcribe"))
+            while not (await receive())["type"].endswith(".disconnect"):
+                pass
+
+        async def take() -> Message:
+            nonlocal room
+            if isinstance(message := await waiting.get(), Exception):
+                raise message
+            room += _size(message)
+            return message
+
+        collector = asyncio.create_task(collect())
+        try:
+            await self._app(scope, take, send)
+        finally:
+            collector.cancel()
+
+
+def _size(message: Mapping[str, Any]) -> int:
+    """With what an empty message costs."""
+    return 200 + len(message.get("bytes") or message.get("text") or message.get("body") or "")
