@@ -2,8 +2,8 @@
 
 import logging
 import os
-from collections.abc import Iterable
-from typing import IO, Any
+from collections.abc import Iterable, Iterator
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,9 @@ from stapes.streams.options import StreamOptions
 from stapes.streams.pipeline import Pipeline
 from stapes.streams.state import StreamState
 from stapes.streams.stream import Audio, Stream
+
+if TYPE_CHECKING:
+    from stapes.refine import Refiner
 
 _MOST_THREADS = 1024
 _DEFAULT_THREADS = 4  # one step is too small to share among more
@@ -34,6 +37,7 @@ class Recognizer:
         threads: for one step of the network. The default follows the CPU quota.
         precision: `int8` (the CPU's default), `float32`, or `float16` (CUDA's default).
         kernel: `fused`, `fallback` for standard ONNX, or `auto` for the first that loads.
+        refine: a Whisper model, such as `openai/whisper-base`, for a second pass in `transcribe`.
     """
 
     def __init__(
@@ -44,6 +48,7 @@ class Recognizer:
         threads: int | None = None,
         precision: str | None = None,
         kernel: str = "auto",
+        refine: str | os.PathLike[str] | None = None,
     ) -> None:
         if threads is None:
             threads = min(available_cpus(), _DEFAULT_THREADS)
@@ -61,6 +66,11 @@ class Recognizer:
         self.sample_rate = self._features.sample_rate
         self.chunk_seconds = self._pipeline.chunk_seconds
         self.can_stream = self._pipeline.can_stream
+        self.refiner: Refiner | None = None
+        if refine is not None:
+            from stapes import refine as second_pass
+
+            self.refiner = second_pass.Refiner(refine, device=self.device, threads=threads)
 
     def stream(
         self, options: StreamOptions | None = None, *, whole_file: bool = False, **changes: Any
@@ -75,7 +85,13 @@ class Recognizer:
                 f"{self.name} cannot stream: {self.bundle.manifest.offline_reason}. "
                 "Give it whole files instead"
             )
-        return Stream(StreamState(self._pipeline, self._options(options, changes)))
+        options = self._options(options, changes)
+        if options.refine and not options.keep_audio:
+            raise OptionError(
+                "refine=True needs Recognizer(refine=MODEL).transcribe, or a stream with "
+                "keep_audio=True whose finals go to a Refiner"
+            )
+        return Stream(StreamState(self._pipeline, options))
 
     def restore(self, snapshot: bytes) -> Stream:
         """Continues a stream from `Stream.snapshot`. Send it the input from its `offset` on."""
@@ -148,13 +164,21 @@ class Recognizer:
         return transcript
 
     def _transcribe_pieces(self, pieces: Iterable[Audio], options: StreamOptions) -> Transcript:
+        refiner = self.refiner if self.refiner and self.refiner.wanted(options) else None
+        options = options.updated(keep_audio=True) if refiner else options
         stream = self.stream(options, whole_file=True, partials=False, progress=False)
-        events: list[Event] = []
-        for piece in pieces:
-            events += stream.accept(piece)
-        events += stream.finish()
+        if refiner:
+            finals = tuple(refiner.refine_all(_events(stream, pieces), options))
+            return Transcript(stream.duration, finals)
+        events = list(_events(stream, pieces))
         if self._pipeline.search:
             return Transcript(stream.duration, tuple(e for e in events if isinstance(e, Final)))
         none = np.zeros((0, self.bundle.manifest.output_size), np.float32)
         outputs = [event.values for event in events if isinstance(event, Output)]
         return Transcript(stream.duration, outputs=np.concatenate([none, *outputs]))
+
+
+def _events(stream: Stream, pieces: Iterable[Audio]) -> Iterator[Event]:
+    for piece in pieces:
+        yield from stream.accept(piece)
+    yield from stream.finish()

@@ -5,6 +5,7 @@ import os
 import sys
 import threading
 from collections import Counter, deque
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -16,7 +17,7 @@ from stapes.refine.rewriting import Reader, Rewriter, seconds_of
 from stapes.refine.whisper import Whisper
 from stapes.runtime.cpus import available_cpus
 from stapes.search.options import Phrase
-from stapes.streams.events import Final
+from stapes.streams.events import Event, Final
 from stapes.streams.options import StreamOptions
 from stapes.text.formatting import ends_sentence, format_final
 
@@ -108,6 +109,21 @@ class Refiner:
         phrases = [Phrase.parse(hotword) for hotword in options.hotwords] if options else []
         hotwords = [phrase.words for phrase in phrases if phrase.boost != 0]
         return SecondPass(self, Rewriter(self._reader, hotwords), live)
+
+    def refine_all(self, events: Iterable[Event], options: StreamOptions) -> Iterator[Final]:
+        """The refined finals among one recording's events. It blocks, and skips nothing."""
+        second_pass = self.open(options, live=False)
+        futures = []
+        try:
+            for event in events:
+                if isinstance(event, Final):
+                    futures.append(second_pass.submit(event))
+                    if bottleneck := second_pass.bottleneck:
+                        bottleneck.result()
+            second_pass.flush()
+            yield from filter(None, (future.result() for future in futures))
+        finally:
+            second_pass.cancel()
 
     def close(self) -> None:
         """Finishes the windows under way. Finals that still wait come back unrefined."""
