@@ -1,0 +1,60 @@
+"""Frameworks that cannot share the project's environment, each in one of its own.
+
+An environment is made on first use, in `.venv-NAME` at the top of the checkout. To make them ahead
+of the tests, run `python tests/support/oracles.py`.
+"""
+
+import fcntl
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+REQUIREMENTS = {
+    "paddle": ["paddlepaddle==2.6.2", "numpy<2", "setuptools"],
+    "tensorflow": ["tensorflow-cpu==2.19.1"],
+}
+
+
+def python_of(name):
+    """The interpreter of an oracle's environment, installed if need be."""
+    folder = ROOT / f".venv-{name}"
+    python, stamp = folder / "bin" / "python", folder / "installed.txt"
+    wanted = "\n".join(REQUIREMENTS[name])
+    folder.mkdir(exist_ok=True)
+    with (folder / "install.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (stamp.exists() and python.exists() and stamp.read_text() == wanted):
+            venv.create(folder, symlinks=True)
+            pip = [sys.executable, "-m", "pip", "--python", python]
+            subprocess.run([*pip, "install", "-q", "--no-compile", *REQUIREMENTS[name]], check=True)
+            stamp.write_text(wanted)
+    return python
+
+
+def ask(name, script, question):
+    """Runs `script QUESTION ANSWER` in an oracle's environment; both files are pickles.
+
+    Send plain lists and dictionaries: the two sides have different versions of NumPy.
+    """
+    environment = {k: v for k, v in os.environ.items() if k != "PYTHONPATH"}
+    with tempfile.TemporaryDirectory() as folder:
+        sent, received = Path(folder, "question"), Path(folder, "answer")
+        sent.write_bytes(pickle.dumps(question))
+        result = subprocess.run(
+            [python_of(name), script, sent, received],
+            env=environment,
+            capture_output=True,
+            text=True,
+        )
+        assert result.returncode == 0, result.stderr[-4000:]
+        return pickle.loads(received.read_bytes())
+
+
+if __name__ == "__main__":
+    for oracle in sys.argv[1:] or REQUIREMENTS:
+        print(python_of(oracle))
