@@ -58,6 +58,8 @@ def run_worker(
     handed = source.family not in (socket.AF_INET, socket.AF_INET6)
     worker = _Worker(config, service, source if handed else None, announce, with_wyoming)
     worker.run([] if handed else [source])
+    if worker.failure:
+        raise worker.failure
 
 
 def _tls_context(settings: Settings) -> ssl.SSLContext | None:
@@ -118,6 +120,7 @@ class _Worker(uvicorn.Server):
         super().__init__(config)
         self._service, self._handed, self._announce = service, handed, announce
         self._wyoming_port = service.settings.wyoming_port if with_wyoming else None
+        self.failure: OptionError | None = None  # raised once uvicorn has shut down in order
         self._stopping = asyncio.Event()
         self._adoptions: set[asyncio.Task[None]] = set()
         patience = min(_FIRST_REQUEST_SECONDS, max(service.settings.idle_seconds, 5))
@@ -135,7 +138,11 @@ class _Worker(uvicorn.Server):
         if self._wyoming_port is not None:
             from stapes.protocols.wyoming import start_wyoming
 
-            wyoming = await start_wyoming(service, service.settings.host, self._wyoming_port)
+            try:
+                wyoming = await start_wyoming(service, service.settings.host, self._wyoming_port)
+            except OSError as error:
+                self.failure = OptionError(f"--wyoming-port cannot be used: {error.strerror}")
+                return
             details["wyoming_port"] = wyoming.sockets[0].getsockname()[1]
         if self._handed:
             self._handed.setblocking(False)

@@ -1,0 +1,1 @@
+"""Measuring a server: real speech, paced in real time, over real websockets."""

@@ -1,0 +1,84 @@
+"""The speech that simulated callers say, cut into messages once for all of them."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stapes import sample
+from stapes.audio import pcm
+from stapes.audio.files import read_audio
+from stapes.batch.manifests import read_manifest
+from stapes.errors import OptionError
+from stapes.text.scoring import Score, score
+
+_PAUSE_SECONDS = 0.5
+_LONGEST_SECONDS = 1800.0
+
+
+@dataclass(frozen=True)
+class Tape:
+    """An endless loop of recordings, each followed by a pause."""
+
+    messages: list[bytes]
+    starts: list[int]  # each recording's first message
+    texts: list[str | None]
+    encoding: str
+    sample_rate: int
+    message_seconds: float
+
+    @classmethod
+    def load(
+        cls,
+        manifests: Sequence[str | os.PathLike[str]] = (),
+        *,
+        encoding: str = "pcm_s16le",
+        sample_rate: int = 16000,
+        message_ms: int = 100,
+        seconds: float = _LONGEST_SECONDS,
+    ) -> Self:
+        """About `seconds` of the manifests' recordings, or else the bundled sample."""
+        if (length := sample_rate * message_ms // 1000) < 1:
+            raise OptionError("a message must hold at least one sample")
+        listed = [(each.path, each.text) for path in manifests for each in read_manifest(path)]
+        # Manifests are often sorted by speaker.
+        order = np.random.default_rng(0).permutation(len(listed))
+        messages: list[bytes] = []
+        starts, texts = [], []
+        for path, text in [listed[index] for index in order] or [(sample.PATH, sample.TEXT)]:
+            samples = read_audio(path, sample_rate)
+            pause = round(_PAUSE_SECONDS * sample_rate)
+            padded = np.pad(samples, (0, pause + -(len(samples) + pause) % length))
+            starts.append(len(messages))
+            texts.append(text)
+            messages += [row.tobytes() for row in _encoded(padded, encoding).reshape(-1, length)]
+            if len(messages) * length >= seconds * sample_rate:
+                break
+        return cls(messages, starts, texts, encoding, sample_rate, length / sample_rate)
+
+    def first_message(self, caller: int) -> int:
+        return self.starts[caller % len(self.starts)]
+
+    def score(self, caller: int, sent: int, words: Sequence[tuple[str, float]]) -> Score:
+        """Scores (word, start) over the recordings that the caller's `sent` messages completed."""
+        ends = [*self.starts[1:], len(self.messages)]
+        index, whole, said = caller % len(self.starts), 0, []
+        while whole + (length := ends[index] - self.starts[index]) <= sent:
+            if (text := self.texts[index]) is None:
+                return Score()
+            said.append(text)
+            whole, index = whole + length, (index + 1) % len(self.starts)
+        cut = whole * self.message_seconds - _PAUSE_SECONDS / 2
+        return score(" ".join(said), " ".join(word for word, start in words if start < cut))
+
+
+def _encoded(samples: NDArray[np.float32], encoding: str) -> NDArray[np.generic]:
+    if encoding == "pcm_s16le":
+        return np.clip(np.rint(samples * 32768), -32768, 32767).astype("<i2")
+    levels = pcm.decode(bytes(range(256)), encoding)
+    codes = np.argsort(levels).astype(np.uint8)
+    ordered = levels[codes]
+    return codes[np.searchsorted((ordered[1:] + ordered[:-1]) / 2, samples)]

@@ -1,0 +1,153 @@
+import json
+import socket
+
+import httpx
+import numpy as np
+import pytest
+from websockets.exceptions import ConnectionClosed
+from websockets.sync.client import connect
+
+from stapes.client import Client, ServerError
+from stapes.server.load import LoadMeter
+from stapes.server.refusals import Busy
+from support import recordings
+from support.server import PATIENCE, expected_finals, finals, read_messages, wait_until
+
+
+@pytest.fixture(scope="module")
+def small(start):
+    flags = "--max-streams=2 --max-message-mb=0.1 --max-upload-mb=0.2 --max-upload-seconds=20"
+    with start(*flags.split(), "--max-hotwords=1") as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def impatient(start, models):
+    with start("--idle-seconds=1", "--model", models / "raw") as running:
+        yield running
+
+
+def post(server, path="/v1/transcribe", **request):
+    return httpx.post(server.http + path, timeout=PATIENCE, trust_env=False, **request)
+
+
+def test_streams_past_the_limit_are_refused_until_one_ends(small):
+    with small.connect() as first, small.connect() as second:
+        assert read_messages(first, "ready") and read_messages(second, "ready")
+        with small.connect() as third:
+            assert (read_messages(third)[0]["code"], third.close_code) == ("busy", 1013)
+        refusal = post(small, content=b"")
+        assert (refusal.status_code, "retry-after" in refusal.headers) == (503, True)
+    wait_until(lambda: small.metrics()["stapes_open_streams"] == 0)
+    assert small.stream(b"")[-1]["type"] == "done"
+    assert small.metrics()['stapes_refusals_total{code="busy"}'] == 2
+
+
+def test_message_size(small):
+    with small.connect() as websocket, pytest.raises(ConnectionClosed, match=r"1009.*limit"):
+        websocket.send(bytes(110_000))
+        while True:
+            websocket.recv(PATIENCE)
+
+
+@pytest.mark.parametrize("way", ["declared", "chunked", "form"])
+def test_upload_size(small, way):
+    part = b'--b\r\nContent-Disposition: form-data; name="file"; filename="a"\r\n\r\n'
+    content = bytes(300_000) if way == "declared" else iter([part, bytes(300_000)])
+    headers = {"Content-Type": "multipart/form-data; boundary=b"} if way == "form" else {}
+    response = post(small, content=content, headers=headers)
+    assert (response.status_code, response.json()["code"]) == (413, "too_large")
+
+
+def test_decoded_length(small):
+    minute = recordings.lossless(np.zeros(16000 * 60, np.int16), "a.flac")
+    with pytest.raises(ServerError, match="longer than 20 s"):
+        Client(small.http).transcribe(minute)
+
+
+def test_hotwords(small):
+    assert "takes 1 hotwords" in small.stream(b"", hotword=["a", "b"])[0]["message"]
+
+
+def test_an_idle_stream_ends_with_its_words(impatient, letters, sample_pcm):
+    with impatient.connect() as websocket:
+        websocket.send(sample_pcm[:60000])
+        messages = read_messages(websocket)
+    assert messages[-1]["code"] == "idle"
+    assert finals(messages) == expected_finals(letters, sample_pcm[:60000])
+
+
+def test_an_upload_that_stands_still_is_ended(impatient):
+    with socket.create_connection(("127.0.0.1", impatient.port), PATIENCE) as connection:
+        connection.sendall(b"POST /v1/transcribe HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\n")
+        assert connection.recv(100).startswith(b"HTTP/1.1 408")
+
+
+def test_a_client_that_never_reads_is_dropped(impatient):
+    deaf = socket.socket()
+    deaf.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 2048)
+    deaf.connect(("127.0.0.1", impatient.port))
+    url = f"{impatient.ws}/v1/stream?resumable=true&tag=deaf"
+    with connect(url, sock=deaf, max_queue=1, ping_interval=None, close_timeout=0) as websocket:
+        with pytest.raises(ConnectionClosed):
+            for _ in range(200_000):
+                websocket.send(bytes(2))
+                websocket.send('{"type": "snapshot"}')
+        impatient.wait_for("stream_closed", tag="deaf", outcome="not_reading")
+    wait_until(lambda: impatient.metrics()["stapes_connections"] == 1)  # the one that asks
+
+
+def test_a_client_that_sends_all_before_it_reads_gets_every_word(server, letters, sample_pcm):
+    audio = sample_pcm * 25
+    response = post(server, "/v1/stream?progress=true", content=audio)
+    assert finals(map(json.loads, response.text.splitlines())) == expected_finals(letters, audio)
+
+
+class Machine:
+    """One core on which a stream costs 1%, with its own clocks."""
+
+    def __init__(self, guess=40):
+        self.now = self.cpu = 0.0
+        self.meter = LoadMeter(0.05, 1, guess, lambda: self.now, lambda: self.cpu)
+
+    def run(self, seconds=0.5, *, talking=True, lag=None):
+        load = self.meter.streams / 100 if talking else 0
+        self.now += seconds
+        self.cpu += seconds * min(load, 1)
+        if talking:
+            waited = lag or (0.002 if load < 0.9 else 0.03 if load <= 1 else 0.2)
+            self.meter.record_batch(1, 100 * seconds * min(load, 1), waited)
+
+    def knock(self, callers):
+        admitted = 0
+        while admitted < callers and self.meter.try_admit():
+            admitted += 1
+        return admitted
+
+
+def test_a_burst_fills_the_machine_and_no_more():
+    machine = Machine()
+    with pytest.raises(Busy):
+        for _ in range(100):
+            machine.knock(1000)
+            machine.run()
+    assert 80 <= machine.meter.streams <= 100
+
+
+def test_lag_turns_newcomers_away_for_a_while():
+    machine = Machine()
+    assert machine.knock(10) == 10
+    machine.run(lag=0.3)
+    with pytest.raises(Busy):
+        machine.knock(1)
+    for _ in range(5):
+        machine.run()
+    assert machine.knock(1) == 1
+
+
+def test_silent_streams_do_not_keep_others_out():
+    machine = Machine()
+    for _ in range(8):
+        machine.knock(1000)
+        machine.run(talking=False)
+    assert machine.meter.streams > 1000
