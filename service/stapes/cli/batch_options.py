@@ -1,6 +1,7 @@
 """What `transcribe` and `eval` share: their flags, and running a list of recordings."""
 
 import argparse
+import io
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -112,6 +113,12 @@ def transcribe_all(
             if result.error:
                 report(f"{label}: {result.error}")
             yield result
+
+
+def print_utf8() -> None:
+    """Windows would write a redirected transcript in a code page that lacks most letters."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
 
 
 def report(message: str) -> None:

@@ -55,9 +55,10 @@ def run(options: argparse.Namespace) -> int:
         summary = {"version": JSON_VERSION, **_counts(total), "duration": round(seconds, 3)}
         print(json.dumps(summary | {"failed": failures, "recordings": recordings}))
     else:
+        batch_options.print_utf8()
         _print_worst(scored, options.worst)
         print(
-            f"WER {total.rate:.2%}: {total.errors} errors in {total.words} words "
+            f"WER {total.rate:.2%}: {_errors_in_words(total)} "
             f"({total.substitutions} substituted, {total.deletions} deleted, "
             f"{total.insertions} inserted), {len(scored)} recordings, {seconds / 60:.1f} minutes"
         )
@@ -84,10 +85,15 @@ def _counts(score: Score) -> dict[str, float]:
     return {"wer": score.rate, "errors": score.errors, **asdict(score)}
 
 
+def _errors_in_words(score: Score) -> str:
+    errors, words = score.errors, score.words
+    return f"{errors} error{'s' * (errors != 1)} in {words} word{'s' * (words != 1)}"
+
+
 def _print_worst(scored: list[_Scored], count: int) -> None:
     wrong = [one for one in scored if one.score.errors]
     for one in sorted(wrong, key=lambda one: (-one.score.errors, -one.score.rate))[:count]:
-        print(f"{printable(one.path)}: {one.score.errors} errors in {one.score.words} words")
+        print(f"{printable(one.path)}: {_errors_in_words(one.score)}")
         for said, heard in _aligned_lines(one, shutil.get_terminal_size().columns - 9):
             print(f"  said  {said}\n  heard {heard}\n")
 

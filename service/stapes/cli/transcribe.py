@@ -1,7 +1,6 @@
 """`stapes transcribe`: recordings to text, JSON or subtitles."""
 
 import argparse
-import io
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
@@ -81,8 +80,7 @@ def _print(inputs: list[Input], settings: Settings, options: argparse.Namespace)
     form = FORMATS[options.format]
     if form.is_subtitles and len(inputs) > 1:
         raise OptionError(f"the subtitles of {len(inputs)} recordings need --output DIR")
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    batch_options.print_utf8()
     failures = 0
     for result in _in_order(transcribe_all(dict(enumerate(inputs)), settings, options)):
         if result.error:

@@ -245,7 +245,8 @@ class SecondPass:
     def _is_overloaded(self) -> bool:
         """One stream, sent faster than real time, may take only half of the queue."""
         capacity = self._refiner._capacity
-        return len(self._queue) >= capacity or len(self._windows) > (capacity + 1) // 2
+        own = sum(window.owner is self for window in self._queue)
+        return len(self._queue) >= capacity or own >= (capacity + 1) // 2
 
     def _finish(self, window: _Window, results: list[Final | None]) -> None:
         self._windows.remove(window)

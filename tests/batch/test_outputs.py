@@ -1,0 +1,102 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from stapes.batch.inputs import find_inputs
+from stapes.batch.outputs import LEDGER, OutputFolder
+from support.recordings import wav
+
+
+def save(path, tenths=1):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_bytes(wav(bytes(3200 * tenths)))
+
+
+def sources():
+    """The recording behind each output."""
+    return {
+        str(path.relative_to("out")): json.loads(path.read_text())["path"]
+        for path in Path("out").rglob("*.json")
+    }
+
+
+def transcribe(stapes, *arguments):
+    run = stapes("transcribe", *arguments, "-f", "json", "-o", "out")
+    assert (run.status, run.out) == (0, "")
+    return run
+
+
+def test_outputs_keep_the_layout_and_never_collide(stapes):
+    names = ["in/a.wav", "in/a.flac", "in/b.wav", "in/day 2/b.wav", "in/C.wav", "other/c.wav"]
+    for name in names:
+        save(name)
+    transcribe(stapes, "in", "other/c.wav")
+    found = sources()
+    assert sorted(found.values()) == sorted(names)
+    assert len({name.lower() for name in found}) == len(names)
+    assert {"a.wav.json", "a.flac.json", "b.json", "day 2/b.json"} < set(found)
+
+
+def test_a_rerun_does_only_what_is_new_changed_or_missing(stapes):
+    for name in "abc":
+        save(f"in/{name}.wav")
+    transcribe(stapes, "in")
+    Path("out/a.json").write_text('{"path": "corrected by hand"}')
+    Path("out/b.json").unlink()
+    save("in/c.wav", tenths=2)
+    save("in/a.mp3")
+    assert "skipping 1 " in transcribe(stapes, "in").err
+    assert sources() == {
+        "a.json": "corrected by hand",
+        "a.mp3.json": "in/a.mp3",
+        "b.json": "in/b.wav",
+        "c.json": "in/c.wav",
+    }
+    assert json.loads(Path("out/c.json").read_text())["duration"] == 0.2
+    transcribe(stapes, "in", "--overwrite")
+    assert sources()["a.json"] == "in/a.wav"
+
+
+def test_a_namesake_in_a_later_run_is_neither_skipped_nor_overwrites(stapes):
+    for day in ("monday", "tuesday", "wednesday"):
+        save(f"{day}/call.wav")
+        transcribe(stapes, day)
+    assert len(set(sources().values())) == 3
+
+
+def test_moved_recordings_stay_finished(stapes):
+    save("in/a.wav")
+    transcribe(stapes, "in")
+    Path("in").rename("archive")
+    assert "skipping 1 " in transcribe(stapes, "archive").err
+
+
+def test_a_manifest_cannot_place_outputs_outside_the_folder(stapes):
+    save("a.wav")
+    Path("lists").mkdir()
+    Path("lists/all.jsonl").write_text('{"path": "../a.wav"}')
+    transcribe(stapes, "lists/all.jsonl")
+    assert list(sources()) == ["a.json"]
+
+
+def test_an_interrupted_write_leaves_nothing(stapes):
+    def pieces():
+        yield "half a"
+        raise KeyboardInterrupt
+
+    save("a.wav")
+    with pytest.raises(KeyboardInterrupt):
+        OutputFolder(Path("out"), ".txt", find_inputs(["a.wav"])).write(0, pieces())
+    assert list(Path("out").iterdir()) == []
+
+
+def test_ledgers_of_this_version_are_read_and_newer_ones_refused(stapes):
+    save("a.wav")
+    Path("out").mkdir()
+    owner = '{"version": 1, "output": "a.json", "source": {"path": "/x", "size": 1, "modified": 1}}'
+    Path("out", LEDGER).write_text(owner + '\n{"version": 1, "outp\n')
+    transcribe(stapes, "a.wav")
+    assert list(sources()) == ["a.wav.json"]
+    Path("out", LEDGER).write_text('{"version": 2}\n')
+    assert "newer stapes" in stapes("transcribe", "a.wav", "-o", "out").err

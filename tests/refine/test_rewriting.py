@@ -1,0 +1,110 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from stapes.refine.alignment import timed
+from stapes.refine.rewriting import Rewriter
+from stapes.refine.whisper import Reading
+from stapes.search import Word
+from support.finals import spoken
+from support.second_pass import Script, heard, reading
+
+SENTENCE = "the cat sat on the mat all day long"
+
+
+def rewrite(final, *readings, hotwords=()):
+    return Rewriter(Script(*readings), hotwords).rewrite([final])[0]
+
+
+def test_shared_words_keep_their_times_and_gain_confidence():
+    first = heard("the cap sat on twenty one mats", 100, confidence=0.6)
+    refined = rewrite(first, reading("The cat sat on 21 mats.", confidence=0.5))
+    the, cat, sat, _, number, _ = refined.words
+    assert (refined.text, refined.refined) == ("The cat sat on 21 mats.", True)
+    assert the == Word("The", first.words[0].start, first.words[0].end, 0.8)
+    assert the.end <= cat.start < cat.end <= sat.start
+    assert cat.confidence == 0.5
+    assert (number.start, number.end) == (first.words[4].start, first.words[5].end)
+
+
+def test_a_poor_first_pass_does_not_veto_a_confident_rewrite():
+    first = heard("you | | zoo", confidence=0.5)
+    assert rewrite(first, reading("What is the forecast in Kentucky today?")).refined
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        Reading((), ran_on=True),
+        reading(""),
+        reading("The cat."),
+        reading("The cat sat on the mat," + " the mat," * 5),
+        reading("Please subscribe, you will enjoy our newest videos!", confidence=0.1),
+        reading("Please subscribe, you will enjoy our newest videos!", no_speech=0.8),
+        reading(" ".join(f"{word}{n}" for n in range(5) for word in SENTENCE.split())),
+    ],
+    ids=["runs on", "empty", "skips", "loops", "guesses", "doubts speech", "too much"],
+)
+def test_runaway_or_invented_text_falls_back(bad):
+    first = heard(SENTENCE)
+    assert rewrite(first, bad) == replace(first, refined=False)
+
+
+def test_real_repetition_is_kept():
+    assert rewrite(heard("no no no no no"), reading("No, no, no, no, no!")).refined
+
+
+@pytest.mark.parametrize("level", [0, 0.05])
+def test_silence_and_hiss_never_reach_the_model(level):
+    first, script = heard("the"), Script()
+    first.audio.samples[:] = np.random.default_rng(0).normal(0, level, len(first.audio.samples))
+    assert Rewriter(script).rewrite([first]) == [None]
+    assert script.calls == []
+
+
+def test_a_stray_word_that_whisper_takes_for_noise_is_dropped():
+    assert rewrite(heard("the", confidence=0.4), reading("you", no_speech=0.8)) is None
+
+
+def test_hotwords_prompt_the_model_and_outlast_its_spelling():
+    script = Script(reading("We run Cuber Netties. Yes."))
+    rewriter = Rewriter(script, [("Kubernetes",), ("New", "York")])
+    (refined,) = rewriter.rewrite([heard("we run Kubernetes now yes")])
+    assert script.calls[0]["prompt"] == "Kubernetes, New York."
+    assert refined.text == "We run Kubernetes. Yes."
+
+
+def test_packed_finals_get_their_own_words_and_a_skipped_one_is_redone():
+    finals = [heard("good morning", 0), heard(SENTENCE, 60), heard("good night", 500)]
+    last_start = sum(len(final.audio.samples) for final in finals[:2]) / 16000 + 0.5
+    window = Reading([*reading("Good morning.").words, *reading("Good night!", last_start).words])
+    script = Script(window, reading(SENTENCE.upper()))
+    results = Rewriter(script).rewrite(finals)
+    assert [r.text for r in results] == ["Good morning.", SENTENCE.upper(), "Good night!"]
+    assert [r.start for r in results] == [final.start for final in finals]
+    assert len(script.calls) == 2
+
+
+def test_an_utterance_longer_than_the_window_is_read_in_halves():
+    half = " ".join(f"w{n}" for n in range(60))
+    script = Script(reading(half.upper()))
+    (refined,) = Rewriter(script).rewrite([heard(f"{half} | {half}")])
+    assert refined.text == f"{half} {half}".upper()
+    assert [call["seconds"] < 30 for call in script.calls] == [True, True]
+
+
+WORDS = st.lists(st.sampled_from(["a", "b", "two", "2", "c!"]), min_size=1, max_size=8)
+
+
+@settings(derandomize=True, max_examples=150, deadline=None)
+@given(WORDS, WORDS, st.floats(-2, 3))
+def test_times_are_in_order_and_inside_the_clip(first, second, shift):
+    first = spoken(" ".join(first), 0.5)
+    words = timed(spoken(" ".join(second), shift).words, first.words, 0, first.end)
+    times = [time for word in words for time in (word.start, word.end)]
+    assert [word.word for word in words] == second
+    assert [0, *times, first.end] == sorted([0, *times, first.end])
+    assert all(word.start < word.end for word in words)
