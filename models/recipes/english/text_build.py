@@ -22,15 +22,15 @@ from stapes.language.pronouncer import Alphabet, Pronouncer
 from stapes.language.text import BOUNDARY, Tokenizer, Tokens, renumbering, sorted_vocabulary
 
 WEIGHTS = {
-    "wikipedia": 0.37,
-    "short wikipedia": 0.20,
-    "books": 0.34,
-    "prompts": 0.04,
+    "wikipedia": 0.36,
+    "short wikipedia": 0.19,
+    "books": 0.37,
+    "prompts": 0.03,
     "conversation": 0.05,
 }
 ORDER = 4
 VOCABULARY_SIZE = 130_000
-NGRAMS = 5_400_000
+NGRAMS = 5_450_000
 LETTER_TO_SOUND_NGRAMS = 150_000
 DICTIONARY_PREFERENCE = 4  # a guessed pronunciation is often wrong, so its word is worth less
 SHORT_SENTENCE_WORDS = 15

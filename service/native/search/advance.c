@@ -7,6 +7,7 @@
 enum { CANDIDATES_PER_HYPOTHESIS = 8, BINS = 512, BIN_SHIFT = 20 };
 #define LEAST_LOG_PROBABILITY (-25.0f) /* so that no frame can empty the beam */
 #define BEAM_RELAXATION 0.25f
+#define STALL_FACTOR 0.3f /* for each frame of a long pause inside a word */
 
 /* A hypothesis of the next frame, as a change to its parent. Most do not survive. */
 typedef struct {
@@ -177,6 +178,8 @@ static void expand(Frame *frame, uint32_t index) {
         .parent = index,
         .move = STAYS,
     };
+    uint32_t idle = stream->progress.frames - parent->evidence.last;
+    if (parent->evidence.units && idle > model->pause_frames) offer.blank *= STALL_FACTOR;
     propose(frame, &offer);
 
     float factor = 1;
@@ -193,8 +196,7 @@ static void expand(Frame *frame, uint32_t index) {
         descend(frame, offer, parent->node, factor);
         return;
     }
-    if (stream->progress.frames - parent->evidence.last == model->pause_frames)
-        end_sentence(frame, parent, offer);
+    if (idle == model->pause_frames) end_sentence(frame, parent, offer);
     descend(frame, offer, ROOT, factor * stream->phrases.lexicon_factor);
     if (stream->phrases.node_count) descend(frame, offer, ROOT | OWN, factor);
 }

@@ -54,8 +54,6 @@ def build_language(bundle: Bundle, recipe: Recipe, output: Path) -> Built:
     english = recipe.english
     if english is None:
         english = base.english and (same_units or recipe.weight < 1)
-    base_entries = base.lexicon.entries()
-    base_words = base.lexicon.vocabulary()
 
     given = read_dictionary(recipe.dictionary, alphabet) if recipe.dictionary else {}
     models = [read_arpa(path) for path in recipe.arpas]
@@ -65,7 +63,10 @@ def build_language(bundle: Bundle, recipe: Recipe, output: Path) -> Built:
         sentences = [tokenizer.encode("\n".join(given))]
     own_count = bool(sentences) + len(models)
     weights = [recipe.weight / own_count] * own_count if own_count else []
-    if recipe.weight < 1 or not own_count:
+    is_mixed = recipe.weight < 1 or not own_count
+    base_entries = base.lexicon.entries() if is_mixed or same_units else []
+    base_words = base.lexicon.vocabulary() if base_entries else []
+    if is_mixed:
         models.append((base_words, base.unpack(base_entries)))
         weights.append(1 - sum(weights))
     vocabulary = sorted_vocabulary({*tokenizer.words, *given}.union(*(w for w, _ in models)))

@@ -80,7 +80,9 @@ def _quantize(values: Values, levels: int) -> tuple[NDArray[np.uint8], Values]:
     """
     logs = np.log10(np.maximum(values, LEAST_PROBABILITY), dtype=np.float64)
     fine = (np.clip(logs, -12, 12) * 512 + 12 * 512).astype(np.intp)
+    fine -= fine.min(initial=fine.max(initial=0))
     density = np.cbrt(np.bincount(fine))
+    density += density.sum() / max(4 * len(density), 1)  # so that no cell spans a wide gap
     cells = (density.cumsum() - density) * levels / max(density.sum(), 1)
     codes = cells.astype(np.intp)[fine]
     means = np.bincount(codes, logs, levels) / np.maximum(np.bincount(codes, minlength=levels), 1)

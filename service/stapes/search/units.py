@@ -33,7 +33,12 @@ def marks_word_ends(tokens: Sequence[str]) -> bool:
 
 
 def read_units(tokens: Sequence[str]) -> list[Unit]:
-    """Understands word pieces, characters with a space token, and marked word ends."""
+    """Understands word pieces, characters with a space token, and marked word ends.
+
+    A model that writes only capitals is given lower case, like every other.
+    """
+    if not any(c.islower() for t in tokens if not SPECIAL_TOKEN.fullmatch(t) for c in t):
+        tokens = [token if SPECIAL_TOKEN.fullmatch(token) else token.lower() for token in tokens]
     if marks_word_ends(tokens):
         return _marked_units(tokens)
     has_pieces = any(token.startswith(WORD_START) for token in tokens)

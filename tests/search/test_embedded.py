@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+
+from stapes.language.files import Language
+from stapes.language.pronouncer import Alphabet, Pronouncer
+from stapes.language.text import spoken_words
+
+
+@pytest.fixture(scope="module")
+def english(recognizer):
+    return Language.load(recognizer.bundle.folder, recognizer.bundle.manifest.search)
+
+
+def test_the_language_files_fit_their_budget(recognizer):
+    assert sum(path.stat().st_size for path in recognizer.bundle.folder.glob("*.bin")) <= 30e6
+
+
+@pytest.mark.parametrize(
+    ("likely", "unlikely"),
+    [("they lost their way", "they lost there weigh"), ("on the web site", "on the web sight")],
+)
+def test_the_model_knows_english(english, likely, unlikely):
+    first, second = (
+        sum(english.ngrams.score([*map(english.lexicon.number, text.split())]))
+        for text in (likely, unlikely)
+    )
+    assert first > second + 1
+
+
+@pytest.mark.parametrize(
+    ("written", "phones"),
+    [
+        ("read", "R EH D_"),
+        ("read", "R IY D_"),
+        ("Blorple", "B L AO R P AH L_"),
+        ("QXO", "K Y UW EH K S OW_"),
+        ("TalkBox-2", "T AO K_ B AA K S_ T UW_"),
+    ],
+)
+def test_written_words_are_pronounced(english, written, phones):
+    tokens = english.lexicon.tokens
+    pronouncer = Pronouncer(Alphabet(tokens), english.lexicon, english.rules, english=True)
+    assert tuple(map(tokens.index, phones.split())) in pronouncer.written(written)
+
+
+def test_a_phrase_is_found_in_real_speech(recognizer, sample_path, sample_text):
+    phrase = "Rather Cold Hearted"
+    assert phrase.lower() in " ".join(spoken_words(sample_text))
+    assert phrase in recognizer.transcribe(sample_path, hotwords=[phrase]).text
+    assert recognizer.transcribe(sample_path, phrases=[phrase, "Purple zebra"]).text == phrase
+
+
+@pytest.mark.parametrize("level", [0, 0.002, 0.05])
+def test_silence_hiss_and_hum_give_no_words(recognizer, level):
+    hiss = np.random.default_rng(0).standard_normal(160_000)
+    hum = np.sin(2 * np.pi * 50 * np.arange(160_000) / 16000)
+    for sound in (hiss, hum):
+        assert recognizer.transcribe((level * sound).astype(np.float32)).text == ""

@@ -1,0 +1,101 @@
+import numpy as np
+import pytest
+
+from stapes import Recognizer
+from stapes.bundle import Bundle
+from stapes.cli import main
+from stapes.language.files import Language
+from support.language import TEXT
+from support.streams import babbling_bundle, script, scripted_bundle
+
+ARPA = "\\data\\\nngram 1=3\n\\1-grams:\n-0.3 </s>\n-0.6 ZEBRA\n-0.6 yak\n\\end\\\n"
+
+
+@pytest.fixture(scope="module")
+def letters(tmp_path_factory):
+    """A character model that says what it is told."""
+    return scripted_bundle(tmp_path_factory.mktemp("letters")).folder
+
+
+def lm(folder, *arguments, **files):
+    for name, content in files.items():
+        (folder / name.replace("_", ".")).write_text(content)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        return main(["lm", *map(str, arguments)])
+
+
+def hear(folder, said):
+    return (
+        Recognizer(folder, threads=1).transcribe(script(said).tobytes(), encoding="features").text
+    )
+
+
+def language(folder):
+    bundle = Bundle.load(folder)
+    return Language.load(bundle.folder, bundle.manifest.search)
+
+
+def log_probability(model, sentence):
+    return sum(model.ngrams.score([model.lexicon.number(word) for word in sentence.split()]))
+
+
+def test_text_gives_a_character_model_words(letters, tmp_path, capsys):
+    assert lm(tmp_path, "a.txt", "--model", letters, "-o", "out", a_txt=TEXT + "señor 42") == 0
+    assert "cannot spell them: 42, señor" in capsys.readouterr().err
+    assert hear(letters, "go.od mornjng") == "good mornjng"
+    assert hear(tmp_path / "out", "go.od mornjng") == "good morning"
+
+
+def test_arpa_text_and_a_dictionary_mix_with_the_bundles_own_model(letters, tmp_path):
+    lm(tmp_path, "a.txt", "--model", letters, "-o", "out", a_txt=TEXT)
+    before = log_probability(language(tmp_path / "out"), "the cat sat")
+    files = {"b_txt": "the vet sat", "c_arpa": ARPA, "d_txt": "# names\nNg(1) i n g\n"}
+    arguments = ("b.txt", "c.arpa", "--dictionary", "d.txt", "--mix", 0.2)
+    assert lm(tmp_path, *arguments, "--model", "out", "-o", "out", **files) == 0
+    assert hear(tmp_path / "out", "the vet zebra ing cat") == "the vet zebra ng cat"
+    after = log_probability(language(tmp_path / "out"), "the cat sat")
+    assert 3 * np.log10(0.8) - 0.2 < after - before < 0.1
+
+
+def test_text_alone_is_enough_for_the_embedded_model(tmp_path, sample_text, sample_path, capsys):
+    assert (
+        lm(tmp_path, "a.txt", "-o", "out", a_txt=f"{sample_text}\nRestart 2 Kubernetes pods.") == 0
+    )
+    assert "by rule (correct any with --dictionary): kubernetes" in capsys.readouterr().err
+    assert {"two", "kubernetes"} < set(language(tmp_path / "out").lexicon.vocabulary())
+    heard = Recognizer(tmp_path / "out", threads=1).transcribe(sample_path).text
+    assert len(set(heard.split()) & set(sample_text.lower().split())) > 0.6 * len(heard.split()) > 3
+
+
+def test_a_character_model_can_mix_in_the_embedded_english(letters, tmp_path):
+    arguments = ("a.txt", "--mix", 0.3, "--max-ngrams", 100_000, "--model", letters, "-o", "out")
+    assert lm(tmp_path, *arguments, a_txt="restart the kubelet") == 0
+    assert hear(tmp_path / "out", "pleaze restart the kubelet") == "please restart the kubelet"
+    assert sum(language(tmp_path / "out").ngrams.counts[1:]) <= 100_000
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["absent.txt"], "absent.txt: No such file"),
+        (["empty.txt"], "holds no words"),
+        (["greek.txt"], "no word can be written"),
+        (["a.txt", "--mix", "1.5"], "--mix"),
+        (["a.txt", "--order", "9"], "--order"),
+        (["a.txt", "--dictionary", "greek.txt"], "greek.txt, line 1"),
+        (["bad.arpa"], "not a usable ARPA file"),
+        (["a.txt", "-o", "."], "is not a bundle"),
+    ],
+)
+def test_bad_input_is_named_and_nothing_is_written(letters, tmp_path, capsys, arguments, message):
+    files = {"a_txt": TEXT, "empty_txt": "...", "greek_txt": "λόγος λ", "bad_arpa": TEXT}
+    assert lm(tmp_path, "--model", letters, "-o", "out", *arguments, **files) == 1
+    assert message in capsys.readouterr().err
+    assert len(list(tmp_path.iterdir())) == len(files)
+
+
+def test_word_pieces_are_refused(tmp_path, capsys):
+    model = babbling_bundle(tmp_path / "pieces").folder
+    assert lm(tmp_path, "a.txt", "--model", model, "-o", "out", a_txt=TEXT) == 1
+    assert "word pieces" in capsys.readouterr().err
