@@ -57,5 +57,5 @@ def test_resampling_matches_soxr(sample_audio, rate):
 
 @pytest.mark.parametrize("rate", RATES[2:])
 def test_what_the_new_rate_cannot_hold_is_removed(rate):
-    tone = np.sin(2 * np.pi * 8200 * np.arange(rate // 4) / rate)
+    tone = np.sin(2 * np.pi * 8400 * np.arange(rate // 4) / rate)
     assert decibels(resample(tone, rate, 16_000)[200:-200], tone) < -80

@@ -21,7 +21,7 @@ enum encoding { S16, F32, MULAW, ALAW, U8, S24, S32, F64 };
 struct resampler {
     int64_t up, down; /* output j lies at input position j x down / up */
     int64_t phases;   /* equal to `up`, or fewer, and then neighbours are interpolated */
-    int64_t taps;     /* a multiple of 32 */
+    int64_t taps;     /* a multiple of 16 */
     const float *table; /* [phases + 1, taps] */
 };
 

@@ -5,39 +5,74 @@ typedef float octet __attribute__((vector_size(32), aligned(4)));
 
 #define INLINE static inline __attribute__((always_inline))
 
-INLINE float dot(const float *signal, const float *filter, int64_t taps) {
-    const octet *x = (const octet *)signal, *w = (const octet *)filter;
-    octet a = x[0] * w[0], b = x[1] * w[1], c = x[2] * w[2], d = x[3] * w[3];
-    for (int64_t i = 4; i < taps / 8; i += 4) {
-        a += x[i] * w[i];
-        b += x[i + 1] * w[i + 1];
-        c += x[i + 2] * w[i + 2];
-        d += x[i + 3] * w[i + 3];
+enum { WAYS = 4 };
+
+/* Four dot products. The compiler loads a filter that they share only once. */
+INLINE void dots(const float *const signals[WAYS], const float *const filters[WAYS], int64_t taps,
+                 float sums[WAYS]) {
+    octet even[WAYS] = {0}, odd[WAYS] = {0};
+    for (int64_t i = 0; i < taps / 8; i += 2) {
+        for (int way = 0; way < WAYS; way++) {
+            const octet *x = (const octet *)signals[way], *w = (const octet *)filters[way];
+            even[way] += x[i] * w[i];
+            odd[way] += x[i + 1] * w[i + 1];
+        }
     }
-    a = (a + b) + (c + d);
-    lanes half = (lanes){a[0], a[1], a[2], a[3]} + (lanes){a[4], a[5], a[6], a[7]};
-    return (half[0] + half[2]) + (half[1] + half[3]);
+    for (int way = 0; way < WAYS; way++) {
+        octet sum = even[way] + odd[way];
+        lanes half = (lanes){sum[0], sum[1], sum[2], sum[3]};
+        half += (lanes){sum[4], sum[5], sum[6], sum[7]};
+        sums[way] = (half[0] + half[2]) + (half[1] + half[3]);
+    }
+}
+
+/* Outputs that lie `up` apart use the same row of the table, so they are made together. */
+INLINE void filter_exactly(const struct resampler *resampler, const float *input, int64_t origin,
+                           int64_t first, int64_t count, float *output) {
+    const int64_t up = resampler->up, down = resampler->down, taps = resampler->taps;
+    for (int64_t i = 0; i < smaller(up, count); i++) {
+        const float *signal = input + ((first + i) * down / up - origin);
+        const float *row = resampler->table + (first + i) * down % up * taps;
+        const int64_t last = (count - 1 - i) / up;
+        for (int64_t n = 0; n <= last; n += WAYS) {
+            const float *signals[WAYS], *const rows[WAYS] = {row, row, row, row};
+            float sums[WAYS];
+            for (int way = 0; way < WAYS; way++)
+                signals[way] = signal + smaller(n + way, last) * down;
+            dots(signals, rows, taps, sums);
+            for (int way = 0; way < WAYS; way++)
+                output[i + smaller(n + way, last) * up] = sums[way];
+        }
+    }
+}
+
+INLINE void filter_between_rows(const struct resampler *resampler, const float *input,
+                                int64_t origin, int64_t first, int64_t count, float *output) {
+    const int64_t up = resampler->up, taps = resampler->taps;
+    for (int64_t i = 0; i < count; i += 2) {
+        const float *signals[WAYS], *rows[WAYS];
+        float weights[2], sums[WAYS];
+        for (int n = 0; n < 2; n++) {
+            const int64_t position = (first + smaller(i + n, count - 1)) * resampler->down;
+            const int64_t phase = position % up * resampler->phases;
+            signals[2 * n] = signals[2 * n + 1] = input + (position / up - origin);
+            rows[2 * n] = resampler->table + phase / up * taps;
+            rows[2 * n + 1] = rows[2 * n] + taps;
+            weights[n] = (float)(phase % up) / (float)up;
+        }
+        dots(signals, rows, taps, sums);
+        for (int n = 0; n < smaller(2, count - i); n++)
+            output[i + n] = sums[2 * n] + weights[n] * (sums[2 * n + 1] - sums[2 * n]);
+    }
 }
 
 INLINE void filter(const struct resampler *resampler, const float *input, int64_t input_first,
                    int64_t first, int64_t count, float *output) {
-    const int64_t up = resampler->up, down = resampler->down, taps = resampler->taps;
-    const int64_t phases = resampler->phases, whole = down / up, rest = down % up;
-    const float *table = resampler->table;
-    int64_t start = first * down / up - taps / 2 + 1 - input_first, phase = first * down % up;
-    for (int64_t i = 0; i < count; i++) {
-        if (phases == up) {
-            output[i] = dot(input + start, table + phase * taps, taps);
-        } else {
-            const float *row = table + phase * phases / up * taps;
-            float weight = (float)(phase * phases % up) / (float)up;
-            float before = dot(input + start, row, taps);
-            output[i] = before + weight * (dot(input + start, row + taps, taps) - before);
-        }
-        phase += rest;
-        start += whole + (phase >= up);
-        phase -= phase >= up ? up : 0;
-    }
+    const int64_t origin = input_first + resampler->taps / 2 - 1;
+    if (resampler->phases == resampler->up)
+        filter_exactly(resampler, input, origin, first, count, output);
+    else
+        filter_between_rows(resampler, input, origin, first, count, output);
 }
 
 #ifdef __x86_64__

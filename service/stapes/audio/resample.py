@@ -15,7 +15,9 @@ from numpy.typing import NDArray
 from stapes.errors import AudioError
 from stapes.native import dsp
 
-_TAPS = 96  # at the lower of the two rates
+# Counted at the lower of the two rates. Going down they cost more and matter less: what leaks
+# through lands only in the top 3% of the band.
+_TAPS_UP, _TAPS_DOWN = 96, 64
 _CUTOFF = 0.95  # of the lower Nyquist frequency
 _KAISER_BETA = 8.6
 _MOST_PHASES = 640  # enough to be exact for every usual rate
@@ -35,7 +37,7 @@ class Resampler:
         divisor = math.gcd(from_rate, to_rate)
         self.up, self.down = to_rate // divisor, from_rate // divisor
         narrowing = min(1.0, to_rate / from_rate)
-        taps = 32 * math.ceil(_TAPS / narrowing / 32)
+        taps = 16 * math.ceil(_TAPS_DOWN / narrowing / 16) if narrowing < 1 else _TAPS_UP
         self._reach = taps // 2
         phases = self.up if self.up <= _MOST_PHASES else math.ceil(256 * narrowing)
         distance = np.arange(1 - self._reach, self._reach + 1) - (

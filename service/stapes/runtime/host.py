@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from stapes.bundle import Manifest
 from stapes.native import dsp
+from stapes.runtime.session import CPU
 
 MAX_BATCH = 64
 
@@ -68,10 +69,9 @@ class HostBatch:
 
     def run(self, slots: Sequence[HostSlot]) -> NDArray[np.float32]:
         size = len(slots)
-        binding = self._bindings.get(size) or self._bind(size)
         addresses = b"".join([slot.address for slot in slots])
         self._native.stapes_gather(self._tensors, self._tensor_count, addresses, size)
-        self._session.run_with_iobinding(binding)
+        self._session.run_with_iobinding(self._bindings.get(size) or self._bind(size))
         self._native.stapes_scatter(self._tensors, self._tensor_count, addresses, size)
         return self._output[:size]
 
@@ -81,5 +81,6 @@ class HostBatch:
         for bind, arrays in sides:
             for name, array in arrays.items():
                 bind(name, "cpu", 0, array.dtype.type, array[:size].shape, array.ctypes.data)
-        self._bindings[size] = binding
+        if self._session.get_providers() == [CPU]:  # another provider copies inputs as it binds
+            self._bindings[size] = binding
         return binding

@@ -47,7 +47,7 @@ def open_cpu_session(
         if insists:
             raise OptionError("int8 needs the fused kernel; the fallback computes in float32")
         name = "fallback float32"
-    elif not _has_fused_layers(bundle.model_path):
+    elif not has_fused_layers(bundle.model_path):
         if insists:
             raise DeviceError(
                 f"{bundle.manifest.name} is a plain ONNX graph with no layer for the fused "
@@ -71,7 +71,7 @@ def one_line(error: BaseException) -> str:
     return " ".join(str(error).split())[:500] or type(error).__name__
 
 
-def _has_fused_layers(path: Path) -> bool:
+def has_fused_layers(path: Path) -> bool:
     """Looks for a node's domain field, which spares importing onnx and parsing the weights."""
     if not path.stat().st_size:
         return False
