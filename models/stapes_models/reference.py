@@ -66,7 +66,7 @@ def _convolve(layer: stack.Conv2d, x: Frames) -> Frames:
     if image.shape[1] < kernel[0]:
         bins = (image.shape[3] - kernel[1]) // layer.stride[1] + 1
         return np.zeros((batch, 0, outputs * bins), x.dtype)
-    windows = sliding_window_view(image, kernel, axis=(1, 3))  # type: ignore[call-overload]
+    windows = sliding_window_view(image, kernel, axis=(1, 3))
     windows = windows[:, :: layer.stride[0], :, :: layer.stride[1]]
     y: Frames = np.tensordot(windows, layer.weight, axes=([2, 4, 5], [1, 2, 3])) + layer.bias
     return y.swapaxes(2, 3).reshape(batch, y.shape[1], -1)

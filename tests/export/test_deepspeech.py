@@ -13,6 +13,8 @@ from torch import nn
 from stapes import Recognizer
 from stapes.bundle import Bundle
 from stapes.errors import ModelError, StapesError
+from stapes.features import compute_features
+from stapes.features.config import FeatureConfig
 from stapes_export import import_model
 from support.doc_examples import run_section
 
@@ -73,7 +75,7 @@ def spectrogram(samples):
 
 
 def greedy_words(scores):
-    return "".join(LABELS[n] for n in scores.argmax(1).unique_consecutive() if n).split()
+    return "".join(LABELS[n] for n in scores.argmax(1).unique_consecutive() if n).lower().split()
 
 
 def save_version_3(model, path):
@@ -115,6 +117,9 @@ def test_the_unidirectional_model(here, sample_path, sample_audio, assert_serves
 
     streaming = Recognizer("bundle")
     assert streaming.can_stream
+    config = FeatureConfig.from_json(streaming.bundle.manifest.features)
+    change = compute_features(sample_audio, config) - frames.numpy()
+    assert round(float((change**2).mean() ** 0.5), 2) == 0.10  # the documented figure
     assert streaming.transcribe(sample_audio).text in capsys.readouterr().out
 
 

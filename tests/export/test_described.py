@@ -16,6 +16,7 @@ from stapes_models import nd4j, paddle
 from support import oracles
 from support.bundles import RandomLayers, tiny_bundle
 from support.doc_examples import run_section
+from support.server import Server, transcript
 
 ORACLES = Path(__file__).parent / "oracles"
 FEATURES = {"kind": "external", "bins": 13}
@@ -51,9 +52,10 @@ def test_nd4j_weights_give_words_from_ready_made_features(here, random, frames, 
 
     best = y.argmax(1)
     spelled = "".join(" abc"[n] for n in best[np.diff(best, prepend=-1) != 0] if n != 4)
-    stream = Recognizer("bundle", precision="float32").stream(partials=False)
-    events = stream.accept(frames * rest["std"] + rest["mean"]) + stream.finish()
-    assert " ".join(final.text for final in events).split() == spelled.split() != []
+    with Server("--model", "bundle", "--precision", "float32") as server:
+        sent = (frames * rest["std"] + rest["mean"]).tobytes()
+        messages = server.stream(sent, piece=77, encoding="features")
+    assert transcript(messages).split() == spelled.split() != []
 
     with pytest.raises(ModelError, match="the described layers and the example differ"):
         import_model("weights.npz", "wrong", "model.json", layout="tensorflow")

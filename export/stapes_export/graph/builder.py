@@ -55,7 +55,7 @@ class Builder:
     def add(self, layer: Op) -> str:
         self.layers.append(layer)
         self.nodes.append(layer.node)
-        return layer.node.output[0]
+        return str(layer.node.output[0])
 
     def split(self, x: str, outputs: Sequence[str], sizes: Sequence[int]) -> None:
         """Cuts along axis 1."""
@@ -73,7 +73,7 @@ class Builder:
     def weight(self, array: Weights, dtype: DTypeLike = np.float32) -> str:
         if id(array) not in self.weight_names:
             largest = np.abs(array).max()
-            if largest > np.finfo(dtype).max:  # type: ignore[arg-type]
+            if largest > np.finfo(dtype).max:
                 raise ModelError(
                     f"a weight of {largest:g} does not fit in {np.dtype(dtype)}; "
                     "store the weights as float32"

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 
 from stapes.bundle import Bundle
@@ -38,7 +37,7 @@ def read_stack(model: str | os.PathLike[str] | None = None) -> list[stack.Layer]
     path = Bundle.load(model).model_path
     try:
         proto = onnx.load(path, load_external_data=False)
-    except DecodeError as error:
+    except Exception as error:  # protobuf's, which is not ours to import
         raise ModelError(f"{path} is not an ONNX model: {error}") from None
     metadata = {entry.key: entry.value for entry in proto.metadata_props}
     if METADATA_KEY not in metadata:

@@ -142,7 +142,7 @@ def _run_as_saved(tensors: Tensors, frames: Weights) -> Weights:
     for index, stride in _CONVOLUTIONS:
         weight, bias = (saved(f"conv.seq_module.{index}.{part}") for part in ("weight", "bias"))
         x = np.pad(x, [(size // 2,) * 2 for size in (*weight.shape[2:], 0)])
-        x = sliding_window_view(x, weight.shape[2:], (0, 1))  # type: ignore[call-overload]
+        x = sliding_window_view(x, weight.shape[2:], (0, 1))
         x = np.tensordot(x[:: stride[0], :: stride[1]], weight, ([2, 3, 4], [1, 2, 3])) + bias
         x = norm(x, f"conv.seq_module.{index + 1}").clip(0, 20)
     x = x.transpose(1, 2, 0).reshape(x.shape[1], -1)

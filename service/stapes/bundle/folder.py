@@ -5,7 +5,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -155,8 +155,9 @@ def _replaceable(folder: Path) -> bool:
 
 def _move_in(staging: Path, target: Path) -> None:
     if not target.exists():
-        staging.rename(target)
-        return
+        with suppress(OSError):  # another process may have just written the same bundle
+            staging.rename(target)
+            return
     # A server that has the old files mapped keeps them, and checksums expose a torn update.
     for path in sorted(staging.iterdir(), key=lambda path: path.name == MANIFEST):
         path.replace(target / path.name)
