@@ -1,3 +1,4 @@
+import contextlib
 import json
 import socket
 
@@ -101,6 +102,19 @@ def test_a_client_that_sends_all_before_it_reads_gets_every_word(server, letters
     audio = sample_pcm * 25
     response = post(server, "/v1/stream?progress=true", content=audio)
     assert finals(map(json.loads, response.text.splitlines())) == expected_finals(letters, audio)
+
+
+def test_measured_lag_refuses_newcomers_and_not_those_inside(start, sample_pcm):
+    def is_refused():
+        for websocket in inside:
+            websocket.send(sample_pcm[:6400])
+        return server.stream(b"")[0].get("code") == "busy"
+
+    with start("--max-lag-ms=0.0001") as server, contextlib.ExitStack() as stack:
+        inside = [stack.enter_context(server.connect()) for _ in range(4)]
+        wait_until(is_refused)
+        inside[0].send('{"type": "end"}')
+        assert read_messages(inside[0])[-1]["type"] == "done"
 
 
 class Machine:

@@ -34,7 +34,7 @@ class Server:
             stderr=subprocess.PIPE,
             text=True,
             env={**inherited, **defaults, **(env or {})},
-            start_new_session=True,
+            process_group=0,
         )
         self._reader = threading.Thread(target=self._read_log, daemon=True)
         self._reader.start()

@@ -1,5 +1,6 @@
 """Finding the most streams that a server holds."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from stapes.bench.speech import Tape
 from stapes.client.endpoint import Endpoint, ServerError
 
 _RESOLUTION = 0.06
+_MOST = 20_000
 _LATE_GENERATOR = 0.02  # seconds, at the 99th percentile
 
 
@@ -87,23 +89,27 @@ class Bench:
         return result
 
     def find_capacity(
-        self, seconds: float, probe_seconds: float, start: int = 32, most: int = 20_000
+        self, seconds: float, probe_seconds: float, start: int = 32, *, margin: float = 0.08
     ) -> Result | None:
-        """Closes in with short probes, then steps down until a count holds for `seconds`."""
+        """Closes in with short probes, then steps down until a count holds for `seconds`.
+
+        The long trial starts `margin` below the best probe, as it meets worse moments.
+        """
         held: Result | None = None
-        low, high, streams = 0, most + 1, min(start, most)
+        low, high, streams = 0, _MOST + 1, start
         while high - low > max(low * _RESOLUTION, 1):
             result = self.measure(streams, min(probe_seconds, seconds))
             if result.fault:
                 high = streams
             else:
                 held, low = result, streams
-            if high <= most:
+            if high <= _MOST:
                 streams = (low + high) // 2
             else:
-                streams = min(max(round(low * (2 if low < 2 * start else 1.4)), low + 1), most)
+                streams = min(math.ceil(low * (2 if low < 64 else 1.4)), _MOST)
         if seconds <= probe_seconds:
             return held
+        low = math.ceil(low * (1 - margin))
         while low:
             if not (result := self.measure(low, seconds)).fault:
                 return result

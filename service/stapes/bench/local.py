@@ -25,7 +25,7 @@ class LocalServer:
                 stderr=subprocess.PIPE,
                 text=True,
                 env=inherited,
-                start_new_session=True,
+                process_group=0,
             )
         try:
             self.details = self._read_until_ready()

@@ -41,7 +41,7 @@ def run(options: argparse.Namespace) -> None:
 
 def settings_from(options: argparse.Namespace) -> Settings:
     """A flag outranks its variable, also where it repeats."""
-    values = {}
+    values: dict[str, Any] = {}
     for setting in dataclasses.fields(Settings):
         value = getattr(options, setting.name, None)
         if value is None and setting.metadata:

@@ -91,6 +91,7 @@ class Lanes:
 
     def _enter(self) -> None:
         self.format = format = _format_of(self.streams[0].options)
+        per_second: float
         if format.encoding in SAMPLE_BYTES:
             per_second = SAMPLE_BYTES[format.encoding] * format.channels * format.sample_rate
         else:

@@ -39,7 +39,7 @@ class Model:
         if not self.recognizer.can_stream:
             return 1.0
         try:
-            stream = self.recognizer.stream()
+            stream = self.recognizer.stream(encoding="pcm_f32le")
         except OptionError:  # it takes features, not audio
             return 1.0
         hiss = np.sin(np.arange(16000 * _WARM_UP_SECONDS, dtype=np.float32) ** 2) / 100

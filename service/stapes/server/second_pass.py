@@ -11,6 +11,7 @@ from stapes.streams.options import StreamOptions
 
 if TYPE_CHECKING:
     from stapes.refine import Refiner
+    from stapes.refine import SecondPass as ChannelPass
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,7 +23,9 @@ class Withdrawn:
 
 class SecondPass:
     def __init__(self, refiner: "Refiner", options: StreamOptions, *, live: bool) -> None:
-        self._channels = defaultdict(functools.partial(refiner.open, options, live=live))
+        self._channels: dict[int, ChannelPass] = defaultdict(
+            functools.partial(refiner.open, options, live=live)
+        )
 
     def submit(self, channel: int, final: Final) -> asyncio.Future[Final | Withdrawn]:
         refined = asyncio.wrap_future(self._channels[channel].submit(final))
