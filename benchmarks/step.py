@@ -58,21 +58,27 @@ def random_input(streams: int) -> step_models.Array:
 
 def check_agreement(models: dict[str, Model]) -> None:
     """A speed means nothing unless the paths compute the same thing."""
-    expected = models[FUSED_FLOAT](random_input(3))()
+
+    def third_output(model: Model) -> step_models.Array:
+        step = model(random_input(3))
+        step(), step()
+        return step()
+
+    expected = third_output(models[FUSED_FLOAT])
     for name, model in models.items():
-        error = np.linalg.norm(model(random_input(3))() - expected) / np.linalg.norm(expected)
+        error = np.linalg.norm(third_output(model) - expected) / np.linalg.norm(expected)
         if not error < (0.1 if "int8" in name else 1e-4):
             sys.exit(f"{name} differs from {FUSED_FLOAT} by {error:.1%}")
 
 
 def seconds_per_call(call: Callable[[], object], duration: float) -> float:
-    """The median, after calls that bring the weights back into the cache."""
+    """The median CPU time, after calls that bring the weights back into the cache."""
     call(), call()
     times: list[float] = []
     while sum(times) < duration or len(times) < 2:
-        start = time.perf_counter()
+        start = time.thread_time()
         call()
-        times.append(time.perf_counter() - start)
+        times.append(time.thread_time() - start)
     return statistics.median(times)
 
 

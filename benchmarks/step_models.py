@@ -1,5 +1,7 @@
 """The reference model's step, on the fused kernel and on each of its peers."""
 
+import itertools
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -71,18 +73,27 @@ def onnx_model(
     session = onnxruntime.InferenceSession(
         model.SerializeToString(), options, providers=["CPUExecutionProvider"]
     )
-    names = [output.name for output in outputs]
 
     def start(x: Array) -> Step:
-        feeds = {name: np.zeros((len(x), size), np.float32) for name, size in STATES.items()}
-        feeds["x"] = x
-        if precision:
-            feeds["span"] = np.tile(np.array([0, FRAMES], np.int32), (len(x), 1))
+        """Two bindings swap the state's buffers, so that no time goes to Python's conversions."""
+        y = np.empty_like(x)
+        span = np.tile(np.array([0, FRAMES], np.int32), (len(x), 1))
+        states = [
+            {name: np.zeros((len(x), size), np.float32) for name, size in STATES.items()}
+            for _ in range(2)
+        ]
+        bindings = [session.io_binding(), session.io_binding()]
+        for binding, old, new in zip(bindings, states, reversed(states), strict=True):
+            for name, array in {"x": x, **old, **({"span": span} if precision else {})}.items():
+                binding.bind_cpu_input(name, array)
+            for name, array in {"y": y, **{f"next_{name}": new[name] for name in new}}.items():
+                binding.bind_ortvalue_output(name, onnxruntime.OrtValue.ortvalue_from_numpy(array))
+        # A binding does not keep its arrays alive.
+        turns = itertools.cycle([(binding, x, span, states) for binding in bindings])
 
         def step() -> Array:
-            y, *states = session.run(names, feeds)
-            feeds.update(zip(STATES, states, strict=True))
-            return np.asarray(y)
+            session.run_with_iobinding(next(turns)[0])
+            return y
 
         return step
 
@@ -208,6 +219,7 @@ def pytorch() -> Model:
     """The same sizes. nn.LSTM has no peepholes or clips, so it does a little less."""
     import torch
 
+    warnings.filterwarnings("ignore", "LSTM with projections is not supported with oneDNN")
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
     network = torch.nn.LSTM(WIDTH, CELLS, LAYERS, batch_first=True, proj_size=WIDTH).eval()

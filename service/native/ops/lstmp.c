@@ -120,8 +120,6 @@ static void run_streams(const Step *step, size_t first, size_t last) {
     }
 }
 
-static size_t larger(size_t a, size_t b) { return a > b ? a : b; }
-
 static void run_lstmp(const void *memory, Call *call) {
     const Lstmp *layer = memory;
     const size_t width = layer->recurrent.inputs, cells = layer->cell.size;

@@ -208,5 +208,5 @@ void *scratch(Call *call, size_t count, size_t item_bytes) {
         return NULL;
     }
     call->scratch[call->scratch_count++] = memory;
-    return align_to_line(memory);
+    return align(memory, CACHE_LINE);
 }

@@ -1,4 +1,4 @@
-// The float product of one panel. The including file defines multiply_add, and with HAS_FLOAT16
+// The float product. The including file defines multiply_add, and with HAS_FLOAT16
 // also load_float16. Each output adds its terms in order of depth, whatever the tile's shape.
 #pragma once
 
@@ -12,13 +12,14 @@ INLINE Floats load_weights(const char *source, const size_t weight_bytes) {
     return (Floats)load_ints(source);
 }
 
-INLINE void float_tile(const Panel *panel, const size_t weight_bytes, size_t first, const int rows,
-                       size_t column, const int vectors, Prefetcher *ahead) {
-    const size_t depth = panel->depth, stride = panel->row_bytes / sizeof(float);
-    const size_t start_stride = panel->start_stride, out_stride = panel->out_stride;
-    const float *inputs = (const float *)panel->rows + first * stride;
-    const float *start = panel->start + first * start_stride + column;
-    float *out = panel->out + first * out_stride + column;
+INLINE void float_tile(const Product *product, const char *weights, const size_t weight_bytes,
+                       size_t first, const int rows, size_t column, const int vectors,
+                       Prefetcher *ahead) {
+    const size_t depth = product->depth, stride = product->row_bytes / sizeof(float);
+    const size_t start_stride = product->start_stride, out_stride = product->out_stride;
+    const float *inputs = (const float *)product->rows + first * stride;
+    const float *start = product->start + first * start_stride + column;
+    float *out = product->out + first * out_stride + column;
     Floats sums[TALL_ROWS][WIDE_VECTORS];
     UNROLLED for (int row = 0; row < rows; row++) {
         UNROLLED for (int v = 0; v < vectors; v++) {
@@ -27,13 +28,13 @@ INLINE void float_tile(const Panel *panel, const size_t weight_bytes, size_t fir
     }
 
     for (size_t k = 0; k < depth; k++) {
-        const char *weights = panel->weights + (k * FLOAT_PANEL + column) * weight_bytes;
+        const char *line = weights + (k * FLOAT_PANEL + column % FLOAT_PANEL) * weight_bytes;
         prefetch(ahead);
         if (weight_bytes == 4 && vectors == WIDE_VECTORS) prefetch(ahead);
         UNROLLED for (int row = 0; row < rows; row++) {
             Floats x = splat(inputs[row * stride + k]);
             UNROLLED for (int v = 0; v < vectors; v++) {
-                Floats weight = load_weights(weights + v * LANES * weight_bytes, weight_bytes);
+                Floats weight = load_weights(line + v * LANES * weight_bytes, weight_bytes);
                 sums[row][v] = multiply_add(x, weight, sums[row][v]);
             }
         }
@@ -46,33 +47,39 @@ INLINE void float_tile(const Panel *panel, const size_t weight_bytes, size_t fir
     }
 }
 
-INLINE void float_rows(const Panel *panel, const size_t weight_bytes, size_t first, const int rows,
-                       Prefetcher *ahead) {
+INLINE void float_rows(const Product *product, const char *weights, const size_t weight_bytes,
+                       size_t first, const int rows, size_t column, Prefetcher *ahead) {
     // Few rows need a wide tile to keep enough independent sums in flight.
     const int vectors = rows <= 2 ? WIDE_VECTORS : TALL_VECTORS;
-    for (size_t column = 0; column < panel->columns; column += vectors * LANES) {
-        float_tile(panel, weight_bytes, first, rows, column, vectors, ahead);
+    const size_t end = smaller(column + FLOAT_PANEL, product->columns);
+    for (; column < end; column += vectors * LANES) {
+        float_tile(product, weights, weight_bytes, first, rows, column, vectors, ahead);
     }
 }
 
-INLINE void float_panel(const Panel *panel, const size_t weight_bytes) {
-    const size_t count = panel->row_count;
-    const unsigned tiles = (unsigned)((count + TALL_ROWS - 1) / TALL_ROWS);
-    const unsigned bytes = count <= 2 ? 8 * LANES : TALL_VECTORS * LANES * weight_bytes;
-    Prefetcher ahead = {(uintptr_t)panel->next_weights, (bytes + tiles - 1) / tiles};
-    size_t row = 0;
-    for (; row + TALL_ROWS <= count; row += TALL_ROWS) {
-        float_rows(panel, weight_bytes, row, TALL_ROWS, &ahead);
+INLINE void float_panels(const Product *shared, const size_t weight_bytes) {
+    const Product product = *shared;  // The compiler can see that no store changes a copy.
+    const size_t count = product.row_count, passes = (count + TALL_ROWS - 1) / TALL_ROWS;
+    const size_t bytes = count <= 2 ? 8 * LANES : TALL_VECTORS * LANES * weight_bytes;
+    const size_t pace = (bytes + passes - 1) / passes, column_bytes = product.depth * weight_bytes;
+    for (size_t turn = 0; turn * FLOAT_PANEL < product.columns; turn++) {
+        const size_t column = panel_column(&product, FLOAT_PANEL, turn);
+        const char *weights = product.weights + column * column_bytes;
+        Prefetcher ahead = {next_panel(&product, weights, FLOAT_PANEL * column_bytes), pace};
+        size_t row = 0;
+#define ROWS(rows) float_rows(&product, weights, weight_bytes, row, rows, column, &ahead)
+        for (; row + TALL_ROWS <= count; row += TALL_ROWS) ROWS(TALL_ROWS);
+        if (count - row == 5) ROWS(5);
+        if (count - row == 4) ROWS(4);
+        if (count - row == 3) ROWS(3);
+        if (count - row == 2) ROWS(2);
+        if (count - row == 1) ROWS(1);
+#undef ROWS
     }
-    if (count - row == 5) float_rows(panel, weight_bytes, row, 5, &ahead);
-    if (count - row == 4) float_rows(panel, weight_bytes, row, 4, &ahead);
-    if (count - row == 3) float_rows(panel, weight_bytes, row, 3, &ahead);
-    if (count - row == 2) float_rows(panel, weight_bytes, row, 2, &ahead);
-    if (count - row == 1) float_rows(panel, weight_bytes, row, 1, &ahead);
 }
 
-TARGET static void multiply_float32(const Panel *panel) { float_panel(panel, 4); }
+TARGET static void multiply_float32(const Product *product) { float_panels(product, 4); }
 
 #ifdef HAS_FLOAT16
-TARGET static void multiply_float16(const Panel *panel) { float_panel(panel, 2); }
+TARGET static void multiply_float16(const Product *product) { float_panels(product, 2); }
 #endif

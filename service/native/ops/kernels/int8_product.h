@@ -1,4 +1,4 @@
-// The int8 product of one panel. The including file defines:
+// The int8 product. The including file defines:
 //   TILE_ROWS      how many rows' sums fit in registers, 4 or 8
 //   Inputs         eight bytes of a row, as load_inputs gives them
 //   INPUT_OFFSET   what load_inputs subtracts from each byte
@@ -8,18 +8,20 @@
 
 enum { PANEL_VECTORS = INT8_PANEL / LANES, QUAD_BYTES = 4 * INT8_PANEL };
 
-INLINE void int8_tile(const Panel *panel, size_t first, const int rows, Prefetcher *ahead) {
-    const size_t depth = panel->depth, row_bytes = panel->row_bytes;
-    const char *inputs = panel->rows + first * row_bytes;
-    const char *weights = panel->weights;
+INLINE void int8_tile(const Product *product, size_t first, const int rows, size_t column,
+                      Prefetcher *ahead) {
+    const size_t depth = product->depth, row_bytes = product->row_bytes;
+    const char *inputs = product->rows + first * row_bytes;
+    const char *weights = product->weights + column * depth;
+    const int32_t *column_sums = product->sums + column;
     Ints sums[TILE_ROWS][PANEL_VECTORS];
     UNROLLED for (int row = 0; row < rows; row++) {
         UNROLLED for (int v = 0; v < PANEL_VECTORS; v++) {
-            sums[row][v] = load_ints(panel->sums + v * LANES) * INPUT_OFFSET;
+            sums[row][v] = load_ints(column_sums + v * LANES) * INPUT_OFFSET;
         }
     }
 
-    for (size_t k = 0; k < depth; k += INT8_DEPTH, weights += 2 * QUAD_BYTES) {
+    _Pragma("GCC unroll 2") for (size_t k = 0; k < depth; k += INT8_DEPTH, weights += 2 * QUAD_BYTES) {
         prefetch(ahead);
         prefetch(ahead);
         UNROLLED for (int row = 0; row < rows; row++) {
@@ -32,12 +34,11 @@ INLINE void int8_tile(const Panel *panel, size_t first, const int rows, Prefetch
         }
     }
 
-    const float *scales = panel->scales, *start = panel->start + first * panel->start_stride;
-    const int32_t *column_sums = panel->sums;
-    const size_t start_stride = panel->start_stride, out_stride = panel->out_stride;
-    float *out = panel->out + first * out_stride;
+    const size_t start_stride = product->start_stride, out_stride = product->out_stride;
+    const float *start = product->start + first * start_stride + column;
+    float *out = product->out + first * out_stride + column;
     UNROLLED for (int v = 0; v < PANEL_VECTORS; v++) {
-        Floats column_scale = load(scales + v * LANES);
+        Floats column_scale = load(product->scales + column + v * LANES);
         Floats column_sum = __builtin_convertvector(load_ints(column_sums + v * LANES), Floats);
         UNROLLED for (int row = 0; row < rows; row++) {
             RowScale x;
@@ -50,17 +51,29 @@ INLINE void int8_tile(const Panel *panel, size_t first, const int rows, Prefetch
     }
 }
 
-TARGET static void multiply_int8(const Panel *panel) {
-    const size_t count = panel->row_count;
-    const unsigned tiles = (unsigned)((count + TILE_ROWS - 1) / TILE_ROWS);
-    Prefetcher ahead = {(uintptr_t)panel->next_weights, (QUAD_BYTES + tiles - 1) / tiles};
-    size_t row = 0;
-    for (; row + TILE_ROWS <= count; row += TILE_ROWS) int8_tile(panel, row, TILE_ROWS, &ahead);
-    if (TILE_ROWS > 4 && row + 4 <= count) {
-        int8_tile(panel, row, 4, &ahead);
-        row += 4;
+// `tiles` tiles of full height, then one of `rest` rows.
+INLINE void int8_panels(const Product *shared, const size_t tiles, const int rest) {
+    const Product product = *shared;  // The compiler can see that no store changes a copy.
+    const size_t passes = tiles + (rest > 0), pace = (QUAD_BYTES + passes - 1) / passes;
+    for (size_t turn = 0; turn * INT8_PANEL < product.columns; turn++) {
+        const size_t column = panel_column(&product, INT8_PANEL, turn);
+        const char *weights = product.weights + column * product.depth;
+        Prefetcher ahead = {next_panel(&product, weights, INT8_PANEL * product.depth), pace};
+        for (size_t tile = 0; tile < tiles; tile++) {
+            int8_tile(&product, tile * TILE_ROWS, TILE_ROWS, column, &ahead);
+        }
+        if (rest) int8_tile(&product, tiles * TILE_ROWS, rest, column, &ahead);
     }
-    if (count - row == 3) int8_tile(panel, row, 3, &ahead);
-    if (count - row == 2) int8_tile(panel, row, 2, &ahead);
-    if (count - row == 1) int8_tile(panel, row, 1, &ahead);
+}
+
+TARGET static void multiply_int8(const Product *product) {
+    const size_t tiles = product->row_count / TILE_ROWS;
+    if (product->row_count == 1) {
+        int8_panels(product, 0, 1);  // One stream's frames: worth a loop with nothing else in it.
+        return;
+    }
+#define REST(rows) \
+    if (rows < TILE_ROWS && product->row_count % TILE_ROWS == rows) int8_panels(product, tiles, rows)
+    REST(0); REST(1); REST(2); REST(3); REST(4); REST(5); REST(6); REST(7);
+#undef REST
 }

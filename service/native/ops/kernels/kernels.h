@@ -54,25 +54,25 @@ typedef struct {
     float scale, offset;
 } RowScale;
 
-// out = start + rows x weights, for one panel.
+// out = start + rows x weights
 typedef struct {
     const char *weights;
-    const char *next_weights;  // the panel to prefetch
-    const float *scales;       // int8: a column's weights are its scale times its bytes
-    const int32_t *sums;       // int8: the sum of a column's bytes
+    const float *scales;  // int8: a column's weights are its scale times its bytes
+    const int32_t *sums;  // int8: the sum of a column's bytes
     size_t depth, columns;
     const char *rows;
     size_t row_count, row_bytes;
     const float *start;
     float *out;
     size_t start_stride, out_stride;
-} Panel;
+    bool backwards;  // the order of the panels, which changes no result
+} Product;
 
-typedef void PanelKernel(const Panel *panel);
+typedef void ProductKernel(const Product *product);
 
 typedef struct {
-    PanelKernel *multiply_float32;
-    PanelKernel *multiply_float16;  // null where widening is slow
+    ProductKernel *multiply_float32;
+    ProductKernel *multiply_float16;  // null where widening is slow
     RowScale (*quantize)(const float *x, size_t count, uint8_t *bytes);
     void (*activate)(Activation activation, const float *x, size_t count, float *y);
     // Overwrites z [4, size], updates c, and gives the cell's output in m.
@@ -85,10 +85,10 @@ typedef struct {
     const char *name;
     bool (*runs_here)(void);
     const FloatKernels *floats;
-    PanelKernel *multiply_int8;
+    ProductKernel *multiply_int8;
 } InstructionSet;
 
-enum { MOST_INSTRUCTION_SETS = 4 };
+enum { MOST_INSTRUCTION_SETS = 4, CACHE_LINE = 64 };
 
 // What this build has: the fastest first, the portable one last, then null.
 extern const InstructionSet *const instruction_sets[MOST_INSTRUCTION_SETS + 1];
@@ -98,3 +98,8 @@ static inline size_t round_up(size_t value, size_t unit) {
 }
 
 static inline size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
+static inline size_t larger(size_t a, size_t b) { return a > b ? a : b; }
+
+static inline char *align(void *memory, size_t unit) {
+    return (char *)memory + (-(uintptr_t)memory & (unit - 1));
+}

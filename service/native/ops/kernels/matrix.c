@@ -93,14 +93,14 @@ static bool pack_int8(Matrix *matrix, Stored weights) {
         }
         choose_scales(block, matrix->depth, matrix->scales + first);
         quantize_panel(block, matrix->depth, matrix->scales + first,
-                       (int8_t *)matrix->weights + first * matrix->depth, matrix->sums + first);
+                       (int8_t *)matrix->weights.bytes + first * matrix->depth, matrix->sums + first);
     }
     free(block);
     return allocated;
 }
 
 static void pack_floats(Matrix *matrix, Stored weights, size_t weight_bytes) {
-    char *out = matrix->weights;
+    char *out = matrix->weights.bytes;
     for (size_t first = 0; first < matrix->outputs; first += FLOAT_PANEL) {
         size_t columns = smaller(FLOAT_PANEL, matrix->outputs - first);
         for (size_t k = 0; k < matrix->inputs; k++, out += FLOAT_PANEL * weight_bytes) {
@@ -122,7 +122,6 @@ bool matrix_pack(Matrix *matrix, const InstructionSet *instructions, bool int8, 
     const bool float16 = weights.is_float16 && floats->multiply_float16;
     const size_t weight_bytes = int8 ? 1 : float16 ? 2 : 4;
     const size_t depth = int8 ? round_up(inputs, INT8_DEPTH) : inputs;
-    const size_t panel_columns = int8 ? INT8_PANEL : FLOAT_PANEL;
     *matrix = (Matrix){
         .instructions = instructions,
         .kernel = int8      ? instructions->multiply_int8
@@ -133,20 +132,17 @@ bool matrix_pack(Matrix *matrix, const InstructionSet *instructions, bool int8, 
         .depth = depth,
         .stride = round_up(outputs, FLOAT_PANEL),
         .row_bytes = int8 ? depth + sizeof(RowScale) : depth * sizeof(float),
-        .panel_columns = panel_columns,
-        .panel_bytes = panel_columns * depth * weight_bytes,
     };
-    matrix->allocation = calloc(matrix->stride * depth * weight_bytes + CACHE_LINE, 1);
+    matrix->weights = weight_memory_take(matrix->stride * depth * weight_bytes);
     matrix->bias = calloc(matrix->stride, sizeof(float));
-    if (!matrix->allocation || !matrix->bias) return false;
-    matrix->weights = align_to_line(matrix->allocation);
+    if (!matrix->weights.bytes || !matrix->bias) return false;
     if (int8) return pack_int8(matrix, weights);
     pack_floats(matrix, weights, weight_bytes);
     return true;
 }
 
 void matrix_free(Matrix *matrix) {
-    free(matrix->allocation);
+    weight_memory_release(matrix->weights);
     free(matrix->bias);
     free(matrix->scales);
     free(matrix->sums);
@@ -165,30 +161,22 @@ void matrix_prepare(const Matrix *matrix, const float *x, char *rows, size_t ind
 
 static void multiply(const Matrix *matrix, const char *rows, size_t count, const float *start,
                      size_t start_stride, float *out, bool backwards) {
-    const size_t width = matrix->panel_columns, panels = (matrix->outputs + width - 1) / width;
-    Panel panel = {
+    const Product product = {
+        .weights = matrix->weights.bytes,
+        .scales = matrix->scales,
+        .sums = matrix->sums,
         .depth = matrix->depth,
+        .columns = matrix->outputs,
         .rows = rows,
         .row_count = count,
         .row_bytes = matrix->row_bytes,
+        .start = start,
+        .out = out,
         .start_stride = start_stride,
         .out_stride = matrix->stride,
+        .backwards = backwards,
     };
-    for (size_t turn = 0; count && turn < panels; turn++) {
-        size_t index = backwards ? panels - 1 - turn : turn;
-        size_t next = turn + 1 == panels ? index : backwards ? index - 1 : index + 1;
-        size_t first = index * width;
-        panel.weights = matrix->weights + index * matrix->panel_bytes;
-        panel.next_weights = matrix->weights + next * matrix->panel_bytes;
-        if (matrix->scales) {
-            panel.scales = matrix->scales + first;
-            panel.sums = matrix->sums + first;
-        }
-        panel.columns = smaller(width, matrix->outputs - first);
-        panel.start = start + first;
-        panel.out = out + first;
-        matrix->kernel(&panel);
-    }
+    if (count) matrix->kernel(&product);
 }
 
 void matrix_multiply(const Matrix *matrix, const char *rows, size_t count, float *out) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels.h"
+#include "weight_memory.h"
 
 // Row-major values in either width, as a model stores them.
 typedef struct {
@@ -11,23 +12,15 @@ typedef struct {
 
 typedef struct {
     const InstructionSet *instructions;
-    PanelKernel *kernel;
+    ProductKernel *kernel;
     size_t inputs, outputs;
     size_t depth, stride;  // inputs and outputs, padded. Results are `stride` floats apart.
     size_t row_bytes;      // the size of a prepared row
-    size_t panel_columns, panel_bytes;
-    char *weights;  // aligned, inside `allocation`
-    void *allocation;
+    WeightMemory weights;
     float *bias;  // zero until the owner fills it
     float *scales;
     int32_t *sums;
 } Matrix;
-
-enum { CACHE_LINE = 64 };
-
-static inline char *align_to_line(void *memory) {
-    return (char *)memory + (-(uintptr_t)memory & (CACHE_LINE - 1));
-}
 
 void widen(Stored values, size_t first, size_t count, float *out);
 

@@ -32,11 +32,22 @@ INLINE Ints load_repeated(const void *source) {
     return value + (Ints){0};
 }
 
-// Reads the next panel at the pace that finishes it together with this one.
+// The first column of the panel that a product takes at this turn.
+INLINE size_t panel_column(const Product *product, size_t width, size_t turn) {
+    const size_t last = (product->columns - 1) / width;
+    return (product->backwards ? last - turn : turn) * width;
+}
+
+// Reads the next panel at the pace that finishes it together with this one. After the last panel
+// the address is outside the matrix, which a prefetch allows.
 typedef struct {
     uintptr_t address;
     size_t step;
 } Prefetcher;
+
+INLINE uintptr_t next_panel(const Product *product, const char *weights, size_t panel_bytes) {
+    return (uintptr_t)weights + (product->backwards ? -panel_bytes : panel_bytes);
+}
 
 INLINE void prefetch(Prefetcher *ahead) {
     __builtin_prefetch((const void *)ahead->address);
