@@ -36,7 +36,7 @@ def export_stack(
     licence: str | None = None,
     language: str | None = None,
     chunk_frames: int | None = None,
-    weights: str = "float16",
+    weights: str = "float32",
     extra_files: Files | None = None,
 ) -> Bundle:
     """Writes the bundle only if its graph, streamed, gives the stack's own results.

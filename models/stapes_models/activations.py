@@ -75,7 +75,9 @@ class Activate:
                 out[...] = d_y
             return out
         if xp is not np and self.name in ("sigmoid", "tanh"):
-            fused = xp.ops.aten.tanh_backward if self.name == "tanh" else xp.ops.aten.sigmoid_backward
+            fused = (
+                xp.ops.aten.tanh_backward if self.name == "tanh" else xp.ops.aten.sigmoid_backward
+            )
             return fused.grad_input(d_y, y, grad_input=out)
         return xp.multiply(d_y, SLOPES[self.name](y), out=out)
 

@@ -97,7 +97,12 @@ class Network(nn.Module):
             stack.Conv2d(second, weights_of(self.second.bias), (1, 2), (1, 0), (1, 1)),
             relu,
             _linear(self.entry),
-            *(layer for block in self.modules() if isinstance(block, Block) for layer in block.to_stack()),
+            *(
+                layer
+                for block in self.modules()
+                if isinstance(block, Block)
+                for layer in block.to_stack()
+            ),
             _norm(self.norm),
             _linear(self.output),
             stack.LogSoftmax(),
@@ -112,7 +117,9 @@ class Network(nn.Module):
             lstmp = next(layer for layer in flat if isinstance(layer, stack.Lstmp))
             width, feed_forward = linears[1].shape
             ahead = tuple(len(x.weight) - 1 for x in flat if isinstance(x, stack.RowConv))
-            shape = Shape(linears[-1].shape[1], bins, width, len(lstmp.bias) // 4, feed_forward, ahead)
+            shape = Shape(
+                linears[-1].shape[1], bins, width, len(lstmp.bias) // 4, feed_forward, ahead
+            )
             network = cls(shape)
             weights = [weight for layer in flat for weight in _parameter_values(layer)]
             weights[0] = weights[0] * FEATURE_SCALE

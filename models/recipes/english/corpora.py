@@ -1,0 +1,142 @@
+"""List the English corpora as manifests: corpora.py SOURCES HELD_OUT OUTPUT [LABELS.jsonl ...]
+
+SOURCES has one folder per corpus, named as below; docs/model-card.md says what each is.
+HELD_OUT has the evaluation manifests and `exclude-from-lm.txt`, whose speakers and sentences are
+left out. OUTPUT gets `read.jsonl`, `voices.jsonl`, `noise.jsonl`, `unlabelled.txt` for label.py,
+and, from that script's LABELS, `model-labelled.jsonl`.
+"""
+
+import csv
+import json
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from num2words import num2words
+
+from stapes_models.training.units import words_of
+
+Entries = Iterator[tuple[Path, str]]
+
+SHARED_RUN = 7  # words; catches a held-out sentence that the labelling model partly misheard
+DIGITS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
+SHARE_ALIKE_NOISES = {"pink-noise", "white-noise"}
+
+
+def librispeech(sources: Path, held_out_speakers: set[str]) -> Entries:
+    seen = set()
+    for corpus in ("mini-librispeech", "librispeech-part", "dev-clean", "dev-other"):
+        for listing in sorted((sources / corpus).rglob("[0-9]*.trans.txt")):
+            for line in listing.read_text().splitlines():
+                name, text = line.split(" ", 1)
+                path = listing.with_name(f"{name}.flac")
+                if (
+                    path.exists()
+                    and name not in seen
+                    and name.split("-")[0] not in held_out_speakers
+                ):
+                    seen.add(name)
+                    yield path, text
+
+
+def arctic(sources: Path) -> Entries:
+    listing = (sources / "kathleen/cmuarctic.data").read_text()
+    prompts = dict(re.findall(r'\( (\w+) "(.*)" \)', listing))
+    # Three voices read the same prompts, so a part of each is enough.
+    for corpus in ("arctic", "kathleen"):
+        for path in sorted((sources / corpus).rglob("arctic_*.wav"))[::3]:
+            yield path, prompts[path.stem[:12]]
+
+
+def commands(sources: Path) -> Entries:
+    listings = "".join(p.read_text() for p in sorted(sources.glob("an4/etc/*.transcription")))
+    texts = {n: t for t, n in re.findall(r"(?:<s> )?([A-Z' ]+?)(?: </s>)? \((.*)\)", listings)}
+    for path in sorted(sources.glob("an4/wav/*/*/*.wav")):
+        # A spelled "A" is not the article, which the lexicon has first.
+        yield path, re.sub(r"\bA\b", "ae", texts[path.stem])
+    for path in sorted(sources.glob("digits/recordings/*.wav"))[::10]:
+        yield path, DIGITS[int(path.name[0])]
+    for path in sorted(sources.glob("wake/audio/*/*.wav"))[::10]:
+        yield path, path.parent.name
+
+
+def speechocean(sources: Path) -> Entries:
+    for listing in sorted(sources.glob("speechocean/*/text")):
+        for line in listing.read_text().splitlines():
+            name, text = line.split(maxsplit=1)
+            yield sources / f"speechocean/WAVE/SPEAKER{name[1:5]}/{name}.WAV", text
+
+
+def common_voice(sources: Path, table: str) -> Entries:
+    folder = sources / "common-voice/dataset"
+    with (folder / f"{table}.tsv").open() as file:
+        for row in csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE):
+            if (path := folder / "clips" / row["path"]).exists():
+                yield path, row["sentence"]
+
+
+def unlabelled(sources: Path) -> list[Path]:
+    judged = {p for table in ("validated", "invalidated") for p, _ in common_voice(sources, table)}
+    clips = sorted(set(sources.glob("common-voice/dataset/clips/*.mp3")) - judged)
+    readers = sorted((sources / "librispeech-speakers").rglob("*.flac"))
+    return clips + readers + sorted((sources / "coffee").rglob("*.wav"))[:300]
+
+
+def noises(sources: Path) -> Entries:
+    for corpus in ("esc10", "blanket", "background"):
+        for path in sorted((sources / corpus).rglob("*")):
+            if path.suffix in (".ogg", ".wav") and path.stem not in SHARE_ALIKE_NOISES:
+                yield path, ""
+
+
+def spoken(text: str) -> str:
+    """Numbers as words, where there is one likely reading."""
+
+    def read(match: re.Match[str]) -> str:
+        number, ordinal = int(match[1]), match[2]
+        if number > 100 and not 1100 <= number < 2000:
+            return "<unk>"
+        return str(
+            num2words(number, to="ordinal" if ordinal else "year" if number > 100 else "cardinal")
+        )
+
+    return re.sub(r"(?<![\w.,$])(\d+)(st|nd|rd|th)?(?![\w%]|[.,]\d)", read, text)
+
+
+def runs(text: str) -> set[tuple[str, ...]]:
+    words = words_of(text)
+    return {tuple(words[i : i + SHARED_RUN]) for i in range(max(len(words) - SHARED_RUN, 0) + 1)}
+
+
+def write(path: Path, *parts: Iterable[tuple[Path, str]]) -> None:
+    lines = [json.dumps({"path": str(p), "text": text}) for part in parts for p, text in part]
+    path.write_text("".join(f"{line}\n" for line in lines))
+    print(f"{path}: {len(lines)} recordings")
+
+
+def main(sources: Path, held_out: Path, output: Path, *labels: Path) -> None:
+    def entries(manifests: Iterable[Path]) -> list[dict[str, str]]:
+        return [json.loads(line) for path in manifests for line in path.read_text().splitlines()]
+
+    speakers = {entry["speaker"] for entry in entries(held_out.glob("*.jsonl"))}
+    sentences = (held_out / "exclude-from-lm.txt").read_text().splitlines()
+    excluded = {run for sentence in sentences for run in runs(sentence)}
+
+    def allowed(candidates: Iterable[tuple[Path, str]]) -> Entries:
+        for path, text in candidates:
+            if words_of(text) and excluded.isdisjoint(runs(text) | runs(spoken(text))):
+                yield path, spoken(text)
+
+    output.mkdir(parents=True, exist_ok=True)
+    others = allowed([*arctic(sources), *speechocean(sources)])
+    write(output / "read.jsonl", librispeech(sources, speakers), others, commands(sources))
+    write(output / "voices.jsonl", allowed(common_voice(sources, "validated")))
+    write(output / "noise.jsonl", noises(sources))
+    (output / "unlabelled.txt").write_text("".join(f"{path}\n" for path in unlabelled(sources)))
+    labelled = ((Path(entry["path"]), entry["text"]) for entry in entries(labels))
+    write(output / "model-labelled.jsonl", allowed(labelled))
+
+
+if __name__ == "__main__":
+    main(*(Path(argument).resolve() for argument in sys.argv[1:]))

@@ -1,0 +1,1 @@
+"""Training a CTC network from packed data. Needs only PyTorch and NumPy."""

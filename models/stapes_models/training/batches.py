@@ -1,0 +1,132 @@
+"""Batches without padding: each row is an endless stream, cut between words.
+
+Many short rows multiply far faster than a few long ones. A row's piece is stretched to the
+batch's length, which is also the change of speed, and its state goes on into the next piece.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stapes_models.network import SUBSAMPLING
+from stapes_models.training.alignment import SILENCE, Alignment
+from stapes_models.training.augmentation import Augmenter
+from stapes_models.training.dataset import DataError, Frames, Recording
+from stapes_models.training.normalisation import RunningMean
+from stapes_models.training.units import WILDCARD
+
+PIECE_FRAMES = 320
+SILENCE_FRAMES = 16  # pauses come in spans of this, so that a piece can end inside one
+LONGEST_WORD = 160
+# The worst-aligned spans are mostly wrong transcripts, or speech that the transcript lacks.
+DOUBTFUL_SHARE = 0.03
+NON_SPEECH_CHANCE = 0.04
+
+
+class Span(NamedTuple):
+    """A word, or a little silence."""
+
+    frames: Frames
+    labels: NDArray[np.int16]
+    tokens: list[int]
+
+
+class Batch(NamedTuple):
+    features: Frames  # [rows, frames, bins]
+    labels: NDArray[np.int64]  # [output frames, rows]
+    targets: list[list[int]]
+
+
+class Batches:
+    def __init__(
+        self,
+        aligned: Sequence[tuple[Recording, Alignment]],
+        augmenter: Augmenter,
+        mean: Frames,
+        rows: int,
+    ) -> None:
+        self._augmenter, self._random, self._mean = augmenter, augmenter.random, mean
+        cuts = [_cuts(alignment) for _, alignment in aligned]
+        regrets = [_mean_regrets(a, c) for (_, a), c in zip(aligned, cuts, strict=True)]
+        worst = np.quantile(np.concatenate([[0], *regrets]), 1 - DOUBTFUL_SHARE)
+        self._usable = []
+        for (recording, alignment), cut, regret in zip(aligned, cuts, regrets, strict=True):
+            sound = (regret <= worst) & (np.diff(cut) <= LONGEST_WORD)
+            sound &= alignment.label[cut[:-1]] != WILDCARD
+            spoken = alignment.word[cut[:-1]] >= 0
+            if 2 * sound[spoken].sum() > spoken.sum():
+                bounds = np.stack([cut[:-1], cut[1:]], axis=1)[sound]
+                self._usable.append((recording, alignment, bounds))
+        if not self._usable:
+            raise DataError(
+                "no recording fits its transcript, or most words are not in the lexicon"
+            )
+        self.epochs = 0.0
+        self._order = self._shuffled()
+        self._rows = [self._pieces() for _ in range(rows)]
+
+    def __next__(self) -> Batch:
+        pieces = [next(row) for row in self._rows]
+        labels = np.stack([piece.labels for piece in pieces], axis=1).astype(np.int64)
+        return Batch(np.stack([p.frames for p in pieces]), labels, [p.tokens for p in pieces])
+
+    def _shuffled(self) -> Iterator[int]:
+        while True:
+            for index in self._random.permutation(len(self._usable)):
+                self.epochs += 1 / len(self._usable)
+                yield int(index)
+
+    def _pieces(self) -> Iterator[Span]:
+        spans: list[Span] = []
+        length, wanted = 0, float(PIECE_FRAMES)
+        for span in self._spans():
+            if length + len(span.frames) / 2 > wanted:
+                yield self._stretched(spans)
+                spans, length, wanted = [], 0, PIECE_FRAMES * self._random.uniform(0.9, 1.14)
+            spans.append(span)
+            length += len(span.frames)
+
+    def _stretched(self, spans: list[Span]) -> Span:
+        frames = np.concatenate([span.frames for span in spans])
+        source = np.linspace(0, len(frames) - 1, PIECE_FRAMES).round().astype(int)
+        frames = frames[source]
+        self._augmenter.mask(frames)
+        labels = np.concatenate([span.labels for span in spans])[source][1::SUBSAMPLING]
+        return Span(frames, labels, [token for span in spans for token in span.tokens])
+
+    def _spans(self) -> Iterator[Span]:
+        running = RunningMean(self._mean)
+        while True:
+            if self._random.random() < 0.75:
+                running = RunningMean(self._mean)
+            if self._random.random() < NON_SPEECH_CHANCE:
+                if self._random.random() < 0.5:  # as if it had gone on for a long time
+                    running.subtract(np.tile(quiet := self._augmenter.non_speech(), (4, 1)))
+                else:
+                    quiet = self._augmenter.non_speech()
+                for part in np.array_split(running.subtract(quiet), len(quiet) // SILENCE_FRAMES):
+                    yield Span(part, np.full(len(part), SILENCE, np.int16), [])
+            recording, alignment, bounds = self._usable[next(self._order)]
+            frames = running.subtract(self._augmenter.speech(recording.frames))
+            spoken = alignment.word[bounds[:, 0]] >= 0
+            if self._random.random() < 0.8:  # the middle of a long pause teaches little
+                bounds = bounds[np.convolve(spoken, np.ones(3))[1:-1] > 0]
+            for start, end in bounds.tolist():
+                word = alignment.word[start]
+                tokens = recording.words[word] if word >= 0 else []
+                yield Span(frames[start:end], alignment.label[start:end], tokens)
+
+
+def _cuts(alignment: Alignment) -> NDArray[np.int64]:
+    cut = np.diff(alignment.word, prepend=-2) != 0
+    cut[::SILENCE_FRAMES] |= alignment.word[::SILENCE_FRAMES] < 0
+    return np.append(np.flatnonzero(cut), len(cut))
+
+
+def _mean_regrets(alignment: Alignment, cuts: NDArray[np.int64]) -> Frames:
+    totals = np.add.reduceat(alignment.regret.astype(np.float32), cuts[:-1])
+    # The margin spares short spans, in which one misplaced boundary would count for much.
+    regrets: Frames = totals / (np.diff(cuts) + 12)
+    return regrets

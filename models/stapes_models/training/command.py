@@ -1,0 +1,105 @@
+"""The options and the steps of a training run, shared by both of its commands."""
+
+import argparse
+import math
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from stapes_models.network import Network, Shape
+from stapes_models.training import checkpoint
+from stapes_models.training.dataset import DataError, Dataset
+from stapes_models.training.model import Model
+from stapes_models.training.trainer import Schedule, Trainer
+
+RECORDINGS_FOR_MEAN = 2000
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("data", nargs="+", type=Path, metavar="DATA", help="folders from `stapes prepare`")
+    add("--output", required=True, type=Path, metavar="DIR", help="a run found here is resumed")
+    add("--dev", action="append", default=[], type=Path, metavar="DATA", help="report errors on it")
+    add("--epochs", type=_positive(float), default=Schedule.epochs, help="default: %(default)g")
+    add("--minutes", type=_positive(float), default=math.inf, help="end sooner, after this long")
+    add("--rate", type=_positive(float), default=Schedule.rate, help="default: %(default)g")
+    add("--rows", type=_positive(int), default=Schedule.rows, help="3.2 s pieces in a batch")
+    add("--seed", type=int, default=0)
+    add("--device", choices=("auto", "cpu", "cuda"), default="auto")
+    add("--threads", type=_positive(int))
+    shape = parser.add_argument_group("the size of a new network")
+    shape.add_argument("--width", type=_positive(int), default=Shape.width)
+    shape.add_argument("--cells", type=_positive(int), default=Shape.cells)
+    shape.add_argument("--blocks", type=_positive(int), default=len(Shape.lookaheads))
+
+
+class Run:
+    """The run in `options.output`: resumed if it is there, else begun from `start` or afresh."""
+
+    def __init__(self, options: argparse.Namespace, start: Model | None = None) -> None:
+        self.data = [Dataset.load(folder) for folder in options.data]
+        self.dev = [Dataset.load(folder) for folder in options.dev]
+        self.tokens, self.features = self.data[0].tokens, self.data[0].features
+        for other in self.data + self.dev:
+            if (other.tokens, other.features) != (self.tokens, self.features):
+                raise DataError(
+                    f"{other.name} has other tokens or features than {self.data[0].name}; "
+                    f"prepare it with --tokens-of {options.data[0]}"
+                )
+        if options.threads:
+            torch.set_num_threads(options.threads)
+        torch.manual_seed(options.seed)
+        device = _device(options.device)
+        schedule = Schedule(
+            options.epochs, options.minutes, options.rate, options.rows, options.seed
+        )
+        options.output.mkdir(parents=True, exist_ok=True)
+        path = options.output / "checkpoint.pt"
+        if path.exists():
+            state = checkpoint.load(path, self.tokens)
+            report(f"resuming at step {state.progress.steps} on {device}")
+        else:
+            progress = checkpoint.Progress(network_aligns=start is not None)
+            state = checkpoint.Checkpoint(start or self._new_model(options), self.tokens, progress)
+            checkpoint.save(path, state)
+            report(f"starting on {device}")
+        state.model.to(device)
+        self.trainer = Trainer(state, schedule, path, report)
+
+    def train(self) -> None:
+        self.trainer.run(self.data, self.dev)
+
+    def _new_model(self, options: argparse.Namespace) -> Model:
+        speech = [r.frames for dataset in self.data for r in dataset.recordings if r.words]
+        if not speech:
+            raise DataError("no recording has any words")
+        sample = speech[:: len(speech) // RECORDINGS_FOR_MEAN + 1]
+        mean = np.mean([frames.mean(axis=0, dtype=np.float32) for frames in sample], axis=0)
+        shares = np.array_split(range(sum(Shape.lookaheads)), options.blocks)
+        sizes = options.width, options.cells, 2 * options.width
+        return Model(
+            Network(Shape(len(self.tokens), len(mean), *sizes, tuple(map(len, shares)))), mean
+        )
+
+
+def report(line: str) -> None:
+    print(f"{time.strftime('%H:%M:%S')}  {line}", file=sys.stderr, flush=True)
+
+
+def _device(name: str) -> str:
+    if name == "cuda" and not torch.cuda.is_available():
+        raise DataError("PyTorch finds no CUDA device; install its CUDA build or use --device cpu")
+    return "cuda" if name != "cpu" and torch.cuda.is_available() else "cpu"
+
+
+def _positive(kind: Callable[[str], float]) -> Callable[[str], float]:
+    def positive_number(text: str) -> float:
+        if not (value := kind(text)) > 0:
+            raise ValueError(text)
+        return value
+
+    return positive_number

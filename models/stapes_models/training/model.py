@@ -1,0 +1,99 @@
+"""The network as training sees it: with a second head, which labels every frame."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from stapes_models.network import SUBSAMPLING, Network
+from stapes_models.nn import State
+from stapes_models.training.alignment import Alignment, align
+from stapes_models.training.batches import Batch
+from stapes_models.training.dataset import Frames, Recording, by_length
+from stapes_models.training.normalisation import RunningMean
+from stapes_models.training.units import WILDCARD
+
+FRAMES_PER_GROUP = 30_000
+
+
+class Model(nn.Module):
+    mean: Tensor
+
+    def __init__(self, network: Network, mean: Frames) -> None:
+        super().__init__()
+        self.network = network
+        self.frame_head = nn.Linear(network.shape.width, network.shape.tokens, bias=False)
+        self.register_buffer("mean", torch.tensor(mean, dtype=torch.float32))
+
+    def losses(self, batch: Batch, states: Sequence[State]) -> tuple[Tensor, Tensor, list[State]]:
+        """CTC and frame cross-entropy, both per frame, and the states to go on from."""
+        device, (frames, rows) = self.mean.device, batch.labels.shape
+        lengths = torch.full((rows,), frames)
+        features = torch.from_numpy(batch.features).to(device)
+        encoded, last_states = self.network.encode(features, lengths.to(device), states)
+        ctc = functional.ctc_loss(
+            self.network.log_probabilities(encoded[-1]),
+            torch.tensor([token for row in batch.targets for token in row], dtype=torch.long),
+            lengths,
+            torch.tensor([len(row) for row in batch.targets]),
+            reduction="sum",
+            zero_infinity=True,
+        )
+        labels = torch.from_numpy(batch.labels).to(device).flatten()
+        framewise = functional.cross_entropy(self._frame_logits(encoded[-1]).flatten(0, 1), labels)
+        return ctc / (frames * rows), framewise, last_states
+
+    @torch.no_grad()
+    def align(self, recordings: Sequence[Recording]) -> list[Alignment | None]:
+        """Alignments with one entry per feature frame."""
+        found: dict[int, Alignment | None] = {}
+        for group, encoded, lengths in self._encoded(recordings):
+            logits = self._frame_logits(encoded).cpu().numpy()
+            scores = [logits[:length, row] for row, length in enumerate(lengths)]
+            alignments = align(scores, [recordings[index].words for index in group])
+            for index, coarse in zip(group, alignments, strict=True):
+                frames = np.arange(len(recordings[index].frames)) // SUBSAMPLING
+                found[index] = coarse and Alignment._make(values[frames] for values in coarse)
+        return [found[index] for index in range(len(recordings))]
+
+    @torch.no_grad()
+    def token_error_rate(self, recordings: Sequence[Recording]) -> float:
+        """Of greedy search, over the recordings whose words can all be spelled."""
+        recordings = [r for r in recordings if [WILDCARD] not in r.words]
+        errors = total = 0
+        for group, encoded, lengths in self._encoded(recordings):
+            best = self.network.log_probabilities(encoded).argmax(dim=-1).cpu()
+            for row, index in enumerate(group):
+                heard = [t for t in best[: lengths[row], row].unique_consecutive().tolist() if t]
+                said = [token for word in recordings[index].words for token in word]
+                errors += _edit_distance(said, heard)
+                total += len(said)
+        return errors / max(total, 1)
+
+    def _frame_logits(self, encoded: Tensor) -> Tensor:
+        logits: Tensor = self.frame_head(functional.layer_norm(encoded, encoded.shape[-1:]))
+        return logits
+
+    def _encoded(
+        self, recordings: Sequence[Recording]
+    ) -> Iterator[tuple[list[int], Tensor, list[int]]]:
+        mean, device = self.mean.cpu().numpy(), self.mean.device
+        for group in by_length(recordings, FRAMES_PER_GROUP):
+            lengths = [-(-len(recordings[index].frames) // SUBSAMPLING) for index in group]
+            features = np.zeros((len(group), max(lengths) * SUBSAMPLING, len(mean)), np.float32)
+            for row, index in enumerate(group):
+                frames = recordings[index].frames
+                features[row, : len(frames)] = RunningMean(mean).subtract(frames)
+            inputs = torch.from_numpy(features).to(device), torch.tensor(lengths, device=device)
+            yield group, self.network.encode(*inputs)[0][-1], lengths
+
+
+def _edit_distance(said: list[int], heard: list[int]) -> int:
+    steps = np.arange(len(heard) + 1)
+    row, heard_array = steps, np.array(heard)
+    for token in said:
+        row = np.append(row[0] + 1, np.minimum(row[1:] + 1, row[:-1] + (heard_array != token)))
+        row = np.minimum.accumulate(row - steps) + steps
+    return int(row[-1])

@@ -1,0 +1,100 @@
+"""`stapes train`: packed data in, a bundle out."""
+
+import argparse
+import io
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from stapes.bundle import Bundle
+from stapes.bundle.folder import MODEL, TOKENS
+from stapes.bundle.locate import MANIFEST
+from stapes.errors import ModelError, OptionError, StapesError
+from stapes.features import FeatureConfig
+from stapes_export import export_stack, read_stack
+
+try:
+    import torch
+except ImportError:
+    raise StapesError("training needs PyTorch: install stapes with its `train` extra") from None
+
+from stapes_models.network import Network
+from stapes_models.nn import weights_of
+from stapes_models.training import command, normalisation
+from stapes_models.training.dataset import DataError, Dataset
+from stapes_models.training.model import Model
+
+FRAME_HEAD = "frame_head.npy"
+EMBEDDED = "embedded"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    command.add_arguments(parser)
+    parser.add_argument(
+        "--from",
+        dest="base",
+        nargs="?",
+        const=EMBEDDED,
+        metavar="MODEL",
+        help="fine-tune this bundle, or with no name the embedded one, and keep its search",
+    )
+    parser.add_argument("--name", help="the model's name; default: that of the output folder")
+    parser.add_argument("--language", help="what it hears, as a BCP 47 tag such as `de`")
+    parser.add_argument("--licence", help="the model's licence")
+    parser.add_argument(
+        "--no-training", action="store_true", help="only write the run's checkpoint and bundle"
+    )
+
+
+def run(options: argparse.Namespace) -> None:
+    base = options.base and Bundle.load(None if options.base == EMBEDDED else options.base)
+    try:
+        training = command.Run(options, _model_of(base, options.data[0]) if base else None)
+        if not options.no_training:
+            training.train()
+    except DataError as error:
+        raise OptionError(str(error)) from error
+    print(_export(training, base, options).folder)
+
+
+def _model_of(bundle: Bundle, data: Path) -> Model:
+    if Dataset.load(data).tokens != list(bundle.tokens):
+        raise OptionError(f"{data} is spelled with other tokens than the model to fine-tune has")
+    features = FeatureConfig.from_json(dict(bundle.manifest.features))
+    try:
+        network = Network.from_stack(read_stack(bundle.folder), features.bins)
+        model = Model(network, np.array(features.mean))
+        head = torch.tensor(np.load(bundle.path(FRAME_HEAD)))
+        model.frame_head.load_state_dict({"weight": head})
+    except (ValueError, RuntimeError, EOFError) as error:
+        raise ModelError(f"cannot fine-tune {bundle.folder}: {error}") from error
+    return model
+
+
+def _export(training: command.Run, base: Bundle | None, options: argparse.Namespace) -> Bundle:
+    model = training.trainer.model
+    features = replace(
+        FeatureConfig.from_json(training.features),
+        normalization="running_mean",
+        mean=tuple(round(value, 4) for value in model.mean.tolist()),
+        prior_frames=normalisation.PRIOR_FRAMES,
+        memory_frames=normalisation.WINDOW_FRAMES,
+    )
+    np.save(head := io.BytesIO(), weights_of(model.frame_head.weight))
+    inherited = [path for path in base.folder.iterdir() if path.is_file()] if base else []
+    files: dict[str, Path | bytes] = {
+        path.name: path for path in inherited if path.name not in (MANIFEST, MODEL, TOKENS)
+    }
+    return export_stack(
+        model.network.to_stack(),
+        options.output / "model",
+        features=features,
+        tokens=training.tokens,
+        search=base.manifest.search if base else None,
+        name=options.name or options.output.resolve().name,
+        licence=options.licence or (base.manifest.licence if base else None),
+        language=options.language or (base.manifest.language if base else None),
+        weights="float16",
+        extra_files=files | {FRAME_HEAD: head.getvalue()},
+    )
