@@ -1,0 +1,130 @@
+"""One recording, the same words; one refusal, each protocol's own wording."""
+
+import base64
+import json
+
+import httpx
+import numpy as np
+import pytest
+from websockets.exceptions import InvalidStatus
+
+from stapes.audio.resample import resample
+from support.dialects import BEARER, ask_wyoming, converse, open_socket, pieces, wyoming_audio
+from support.recordings import wav
+from support.server import PATIENCE, Server, transcript
+
+RATE = 24000  # the only one that OpenAI's Realtime API has
+
+
+@pytest.fixture(scope="module")
+def audio(speech):
+    samples = resample(np.frombuffer(speech, "<i2") / np.float32(32768), 16000, RATE)
+    return np.round(samples.clip(-1, 0.999) * 32768).astype("<i2").tobytes()
+
+
+def native_websocket(server, http, audio):
+    return transcript(server.stream(audio, headers=BEARER, sample_rate=RATE))
+
+
+def native_duplex(server, http, audio):
+    response = http.post(f"/v1/stream?sample_rate={RATE}", content=iter(pieces(audio)))
+    return transcript(map(json.loads, response.text.splitlines()))
+
+
+def native_upload(server, http, audio):
+    return http.post("/v1/transcribe", content=wav(audio, RATE)).json()["text"]
+
+
+def deepgram_live(server, http, audio):
+    path = f"/v1/listen?encoding=linear16&sample_rate={RATE}"
+    (*results, _), _ = converse(server, path, *pieces(audio), {"type": "CloseStream"})
+    return " ".join(result["channel"]["alternatives"][0]["transcript"] for result in results)
+
+
+def deepgram_prerecorded(server, http, audio):
+    results = http.post("/v1/listen", content=wav(audio, RATE)).json()["results"]
+    return results["channels"][0]["alternatives"][0]["transcript"]
+
+
+def vosk(server, http, audio):
+    config = {"config": {"sample_rate": RATE}}
+    replies, _ = converse(server, "/", config, *pieces(audio, 8000), {"eof": 1})
+    return " ".join(reply["text"] for reply in replies if reply.get("text"))
+
+
+def sherpa_onnx(server, http, audio):
+    samples = resample(np.frombuffer(audio, "<i2") / np.float32(32768), RATE, 16000).tobytes()
+    replies, _ = converse(server, "/", *pieces(samples), "Done", is_last=lambda r: r == "Done!")
+    return " ".join(r["text"] for r in replies[:-1] if r["is_final"] and r["text"])
+
+
+def openai_upload(server, http, audio):
+    return http.post("/v1/audio/transcriptions", files={"file": wav(audio, RATE)}).json()["text"]
+
+
+def openai_realtime(server, http, audio):
+    replies, _ = converse(
+        server,
+        "/v1/realtime?intent=transcription",
+        {"type": "input_audio_buffer.append", "audio": base64.b64encode(audio).decode()},
+        {"type": "input_audio_buffer.commit"},
+        {"type": "input_audio_buffer.clear"},
+        is_last=lambda reply: reply["type"].endswith("cleared"),
+    )
+    return " ".join(reply["transcript"] for reply in replies if reply.get("transcript"))
+
+
+def wyoming(server, http, audio):
+    return ask_wyoming(server, *wyoming_audio(audio, RATE))[0].data["text"]
+
+
+PLAIN = [native_websocket, native_duplex, native_upload, deepgram_live, deepgram_prerecorded]
+FORMATTED = [openai_upload, openai_realtime, wyoming]
+
+
+@pytest.mark.parametrize("route", [*PLAIN, vosk, sherpa_onnx, *FORMATTED])
+def test_the_same_words(route, server, http, audio, expect):
+    expected = expect(audio, sample_rate=RATE, format=route in FORMATTED)
+    assert len(expected.words) > 20
+    assert route(server, http, audio) == expected.text
+
+
+@pytest.mark.parametrize("path", ["/", "/vosk", "/sherpa-onnx", "/v1/listen", "/v1/realtime"])
+def test_every_websocket_needs_the_key(server, path):
+    with pytest.raises(InvalidStatus) as refused:
+        open_socket(server, path, {})
+    assert refused.value.response.status_code == 401
+
+
+def test_a_full_server(letters_folder):
+    def handshake(path):
+        with pytest.raises(InvalidStatus) as refused:
+            open_socket(server, path)
+        assert refused.value.response.status_code == 503
+        return json.loads(refused.value.response.body)
+
+    flags = ("--model", letters_folder, "--wyoming-port", 0, "--max-streams", 1)
+    with Server(*flags) as server, server.connect() as only_stream:
+        only_stream.recv(PATIENCE)
+        assert handshake("/v1/realtime")["error"]["code"] == "busy"
+        assert handshake("/v1/listen")["err_code"] == "BUSY"
+        assert converse(server, "/vosk", b"\1\1")[1].code == 1013
+        assert converse(server, "/sherpa-onnx", "Done")[1].code == 1013
+        assert ask_wyoming(server, *wyoming_audio(b""))[0].data["code"] == "busy"
+        url = f"{server.http}/v1/audio/transcriptions"
+        response = httpx.post(url, files={"file": wav(b"")}, timeout=PATIENCE)
+        assert (response.status_code, response.json()["error"]["type"]) == (503, "server_error")
+
+
+def test_idle_clients_and_large_uploads(letters_folder):
+    limits = ("--idle-seconds", 0.3, "--max-upload-mb", 0.01)
+    with Server("--model", letters_folder, "--wyoming-port", 0, *limits) as server:
+        closing = converse(server, "/v1/listen")[1]
+        assert (closing.code, closing.reason) == (1011, "NET-0001")
+        assert converse(server, "/v1/realtime")[0][-1]["error"]["code"] == "idle"
+        assert "nothing came" in converse(server, "/")[1].reason
+        assert ask_wyoming(server)[0].data["code"] == "idle"
+        with httpx.Client(base_url=server.http, timeout=PATIENCE) as http:
+            assert http.post("/v1/listen", content=bytes(20000)).json()["err_code"] == "TOO_LARGE"
+            response = http.post("/v1/audio/transcriptions", files={"file": bytes(20000)})
+            assert response.json()["error"]["code"] == "too_large"
