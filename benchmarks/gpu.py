@@ -12,6 +12,7 @@ import statistics
 import sys
 import tempfile
 import time
+import warnings
 import zipfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -125,10 +126,11 @@ def peer(layers: Sequence[Lstmp], device: str, precision: str) -> Callable[[Arra
     """nn.LSTM with the same weights. It has no peepholes, clips or slots, so it does less."""
     import torch
 
+    warnings.filterwarnings("ignore", "LSTM with projections")  # of oneDNN, on the CPU
     torch.set_num_threads(1)
     torch.backends.cudnn.allow_tf32 = False
-    network = torch.nn.LSTM(WIDTH, CELLS, LAYERS, batch_first=True, proj_size=WIDTH)
-    weights = {}
+    network: Any = torch.nn.LSTM(WIDTH, CELLS, LAYERS, batch_first=True, proj_size=WIDTH)
+    weights: dict[str, Array] = {}
     for n, layer in enumerate(layers):
         assert layer.projection is not None
         weights |= {
@@ -162,8 +164,9 @@ def step_times(
         state = other(x, state)[1]
 
     times: list[list[float]] = [[], []]
+    steps: list[Callable[[], object]] = [lambda: batch.run(slots), peer_step]
     for _ in range(5):
-        for found, step in zip(times, (lambda: batch.run(slots), peer_step), strict=True):
+        for found, step in zip(times, steps, strict=True):
             step()
             start, count = time.perf_counter(), 0
             while not count or time.perf_counter() - start < seconds:

@@ -44,7 +44,7 @@ def speech(manifests: list[Path], seconds: int) -> NDArray[np.float32]:
 
 
 def as_pcm(samples: NDArray[np.float32]) -> bytes:
-    return (samples.clip(-1, 1) * 32767).astype("<i2").tobytes()
+    return bytes(np.asarray(samples.clip(-1, 1) * 32767, "<i2"))
 
 
 def least_seconds(work: Callable[[], object]) -> float:

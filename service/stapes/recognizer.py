@@ -113,7 +113,7 @@ class Recognizer:
         source: Any = audio
         if is_file or (is_bytes and not is_described):
             return self._transcribe_file(bytes(source) if is_bytes else source, options, changes)
-        shape = getattr(audio, "shape", ())
+        shape: tuple[int, ...] = getattr(audio, "shape", ())
         if options is None and len(shape) == 2 and shape[1] <= 32:
             changes = {"channels": shape[1]} | changes
         return self._transcribe_pieces([source], self._options(options, changes))

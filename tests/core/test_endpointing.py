@@ -93,6 +93,11 @@ def test_a_long_utterance_is_cut_at_a_breath(actor):
     assert texts(events) == [" ".join(["abc"] * 20), " ".join(["def"] * 8)]
 
 
+def test_a_long_utterance_still_ends_with_its_pause(actor):
+    events = run(actor.stream(max_utterance_ms=4000), [script(" abc" * 23 + "." * 40)])
+    assert [final.reason for final in finals(events)] == ["pause"]
+
+
 @pytest.mark.parametrize("lead", range(4))
 def test_a_flush_gives_the_words_in_the_lookahead_once(actor, lead):
     stream = actor.stream(speech_events=True)
@@ -151,6 +156,12 @@ def test_kept_audio_does_not_pile_up_in_silence(recognizer, sample_audio):
     assert len(stream.snapshot()) < 200_000
     first = finals(run(stream, [sample_audio]))[0]
     assert 1 < first.start - first.audio.start < 3
+
+
+def test_kept_audio_does_not_pile_up_without_endpoints(recognizer, sample_audio):
+    stream = recognizer.stream(keep_audio=True, endpoint_ms=0, max_utterance_ms=4000)
+    assert finals(stream.accept(sample_audio[:48_000]) + stream.accept(np.zeros(20 * 16_000)))
+    assert len(stream.snapshot()) < 250_000
 
 
 def test_format_carries_a_sentence_over_a_forced_cut(actor):

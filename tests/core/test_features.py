@@ -107,6 +107,11 @@ def test_running_scalar_reaches_the_statistics_of_the_whole(sample_audio):
     )
 
 
+def test_long_silence_gives_no_subnormal_numbers():
+    config = FeatureConfig(log_floor=1.0, normalization="running_mean", mean=(12,), memory_frames=3)
+    assert not compute_features(np.zeros(48_000, np.float32), config)[-1].any()
+
+
 def test_the_loudest_floats_give_finite_features():
     samples = np.resize(np.array([3e38, -3e38], np.float32), 4000)
     assert np.isfinite(compute_features(samples, FeatureConfig())).all()

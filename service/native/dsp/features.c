@@ -129,6 +129,12 @@ static void cut_frames(const struct plan *plan, const float *samples, int64_t to
     }
 }
 
+/* In minutes of digital silence a mean would decay into subnormal numbers, which are slow. */
+static inline float toward(float mean, float value, float memory) {
+    mean += (value - mean) / memory;
+    return fabsf(mean) < 1e-15f ? 0 : mean;
+}
+
 static void normalize(const struct plan *plan, int64_t index, float *restrict statistics,
                       float *restrict frame) {
     const int64_t bins = plan->bins;
@@ -138,7 +144,7 @@ static void normalize(const struct plan *plan, int64_t index, float *restrict st
             frame[i] = (frame[i] - plan->mean[i]) * plan->inverse_std[i];
     } else if (plan->normalization == RUNNING_MEAN) {
         for (int64_t i = 0; i < bins; i++) {
-            statistics[i] += (frame[i] - statistics[i]) / memory;
+            statistics[i] = toward(statistics[i], frame[i], memory);
             frame[i] = (frame[i] - statistics[i]) * plan->inverse_std[i];
         }
     } else if (plan->normalization == RUNNING_SCALAR) {
@@ -147,8 +153,9 @@ static void normalize(const struct plan *plan, int64_t index, float *restrict st
             sum += frame[i];
             squares += (double)frame[i] * frame[i];
         }
-        const float mean = statistics[0] += ((float)(sum / (double)bins) - statistics[0]) / memory;
-        statistics[1] += ((float)(squares / (double)bins) - statistics[1]) / memory;
+        const float mean = toward(statistics[0], (float)(sum / (double)bins), memory);
+        statistics[0] = mean;
+        statistics[1] = toward(statistics[1], (float)(squares / (double)bins), memory);
         const float scale = 1 / sqrtf(fmaxf(statistics[1] - mean * mean, 1e-10f));
         for (int64_t i = 0; i < bins; i++) frame[i] = (frame[i] - mean) * scale;
     }

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from typing import Any
 
 import stapes
 from stapes import sample
@@ -19,7 +20,7 @@ def run(options: argparse.Namespace) -> None:
 
     recognizer = model_options.load_recognizer(options, options.bundle)
     folder = recognizer.bundle.folder
-    facts = recognizer.describe() | {
+    facts: dict[str, Any] = recognizer.describe() | {
         "folder": str(folder),
         "bytes": sum(path.stat().st_size for path in folder.iterdir() if path.is_file()),
         "stapes": stapes.__version__,

@@ -122,21 +122,16 @@ class FeatureConfig:
     @classmethod
     def spectrogram(cls, window_length: int = 320, shift: int = 160, **more: Any) -> Self:
         """deepspeech.pytorch's features, before normalisation unless `more` sets one."""
-        settings = {"window": "periodic_hamming", "edges": "center_zeros", "sample_scale": 1.0}
-        bins = window_length // 2 + 1
-        return cls(
-            kind="spectrogram", bins=bins, window_length=window_length, shift=shift,
-            **settings | more,
-        )  # fmt: skip
+        usual: dict[str, Any] = {"window": "periodic_hamming", "edges": "center_zeros"}
+        usual |= {"sample_scale": 1.0, "bins": window_length // 2 + 1}
+        return cls(kind="spectrogram", window_length=window_length, shift=shift, **usual | more)
 
     @classmethod
     def samples(cls, shift: int = 512, context: int = 64, **more: Any) -> Self:
         """Raw windows, as silero-vad takes them: `context` old samples, then `shift` new ones."""
-        settings = {"window": "rectangular", "edges": "context", "sample_scale": 1.0}
-        length = context + shift
-        return cls(
-            kind="samples", bins=length, window_length=length, shift=shift, **settings | more
-        )
+        usual: dict[str, Any] = {"window": "rectangular", "edges": "context"}
+        usual |= {"sample_scale": 1.0, "bins": context + shift}
+        return cls(kind="samples", window_length=context + shift, shift=shift, **usual | more)
 
     @property
     def top_hz(self) -> float:

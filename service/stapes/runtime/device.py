@@ -190,8 +190,8 @@ class DeviceEncoder:
         read, write = np.full(size, _INITIAL_ROW, np.int64), np.full(size, _PADDING_ROW, np.int64)
         read[:count] = [slot.source for slot in slots]
         write[:count] = [slot.row for slot in slots]
-        inputs = {"features": batch.features[:size], "lengths": batch.lengths[:size]}
-        inputs |= {READ: read, WRITE: write[:, None]}
+        inputs: dict[str, Any] = {READ: read, WRITE: write[:, None]}
+        inputs |= {"features": batch.features[:size], "lengths": batch.lengths[:size]}
         outputs = self._thread.submit(self._replay, self._steps[index], inputs).result()
         for slot in slots:
             slot.source = slot.row

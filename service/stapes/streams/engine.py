@@ -173,12 +173,12 @@ class Engine:
         return notices
 
     def _deliver(self, handle: Handle, notices: list[Notice]) -> None:
+        callback = handle.callback
         try:
-            if notices and not handle.is_over:
+            if notices:
                 if isinstance(notices[-1], (Done, Failed)):
-                    handle.is_over = True
-                    self._wake(handle)  # so that it is no longer counted when its caller hears
-                handle.callback(notices)
+                    handle.cancel()  # first, so that it is no longer counted when its caller hears
+                callback(notices)
             handle.release_waiters()
         except Exception:
             _log.exception("a stream's callback failed, so the stream is dropped")

@@ -17,6 +17,10 @@ Callback: TypeAlias = Callable[[list[Notice]], object]
 _Command: TypeAlias = Literal["sync", "flush", "snapshot", "finish"]
 
 
+def _ignore(notices: list[Notice]) -> None:
+    pass
+
+
 class Handle:
     """Nothing here blocks but `wait_below`. Calls take effect in order; make them from one
     thread at a time. Once the stream has failed or been cancelled, they do nothing.
@@ -75,6 +79,7 @@ class Handle:
     def cancel(self) -> None:
         """Drops the stream. At most a callback that is already under way still comes."""
         self.is_over = True
+        self.callback = _ignore  # its owner often holds the handle, which would make a cycle
         self._wake(self)
         self.release_waiters()
 

@@ -51,7 +51,7 @@ class Pipeline:
         if manifest.search["kind"] != "raw":
             self.search = load_search(source)
         self._idle_batches: list[tuple[Batch[Any], int, int]] = []
-        self._whole_spans = np.tile(np.int32([0, manifest.output_frames]), (self.max_batch, 1))
+        self._whole_spans = np.array([(0, manifest.output_frames)] * self.max_batch, np.int32)
         self._try_a_step()
 
     def _try_a_step(self) -> None:
@@ -83,7 +83,7 @@ class Pipeline:
         """One step of up to `max_batch` streams. A stream that gets an error is finished."""
         try:
             if not self.can_stream:
-                return self._decode(streams, self._run_whole(streams[0]))
+                return [self._step_whole(streams[0])]
             try:
                 buffers = self._idle_batches.pop()
             except IndexError:
@@ -119,7 +119,7 @@ class Pipeline:
                 results.append(as_stapes_error(error))
         return results
 
-    def _run_whole(self, stream: StreamState) -> NDArray[np.float32]:
+    def _step_whole(self, stream: StreamState) -> Result:
         count = stream.input.total_frames or 0
         frames = self.manifest.offline_frames(count)
         features = np.empty((1, frames, self.manifest.feature_size), np.float32)
@@ -128,7 +128,14 @@ class Pipeline:
         self.extractor.extract([job], bytes(data), frames, features.ctypes.data, length.ctypes.data)
         if self.extractor.config.normalization == "utterance":
             normalize_utterance(features[0, :count])
-        return self.encoder.run_whole(features, count)
+        outputs, size = self.encoder.run_whole(features, count), self.manifest.output_frames
+        events: list[Event] = []
+        for start in range(0, outputs.shape[1], size):  # in pieces, so that pauses end utterances
+            (result,) = self._decode([stream], outputs[:, start : start + size])
+            if isinstance(result, StapesError):
+                return result
+            events += result
+        return events
 
     def _decode(self, streams: Sequence[StreamState], outputs: NDArray[np.float32]) -> list[Result]:
         frames = outputs.shape[1]

@@ -13,7 +13,7 @@ from stapes.streams.snapshot import Parts
 
 # A shorter run of blanks can lie inside a word, so none ends an utterance.
 SHORTEST_GAP_SECONDS = 0.32
-# Past this share of its greatest length, the shortest gap ends an utterance.
+# Past this share of its greatest length, an utterance is cut at the next gap.
 _IMPATIENCE = 0.75
 _LEADING_AUDIO_SECONDS = 2.0
 _FLAGS = ("_speaking", "_announced", "_may_repeat", "_mid_sentence")
@@ -36,6 +36,7 @@ class Utterances:
         self._longest = self._frames(options.max_utterance_ms / 1000)
         self._impatient = int(_IMPATIENCE * self._longest)
         self._opened = 0  # the frame at which the open utterance, or silence, began
+        self._words_before_gap = 0  # of a long utterance, at its last gap
         self._speaking = False  # the search has held words since the last endpoint
         self._announced = False  # and some of them were new to the caller
         self._may_repeat = False  # the search may still give words that a flush committed
@@ -46,36 +47,52 @@ class Utterances:
     def _frames(self, seconds: float) -> int:
         return math.ceil(round(seconds / self._timing.frame_seconds, 6))
 
+    def _begin(self) -> None:
+        self._opened, self._words_before_gap = self.search.frames, 0
+
     def after_step(self, events: list[Event], processed: float) -> None:
         search = self.search
-        frames = search.frames
-        if not self._speaking:
-            if not search.text:
-                self._pass_silence(frames, events, processed)
-                return
-            self._speaking, self._opened = True, frames
-        idle, age = search.idle_frames, frames - self._opened
-        if idle >= self._pause:
+        if self._input.keep_from != NEVER and not search.text:
+            self._drop_old_audio()
+        if not self._speaking and search.text:
+            self._speaking = True
+            self._begin()
+        if self._speaking and search.idle_frames >= self._pause:
             self.close("pause", events, processed)
             return
-        if age >= self._impatient and (idle >= self._gap or age >= self._longest):
-            # A search that settles nothing for that long is cut all the same, to bound its cost.
-            is_safe = idle >= self._gap or age >= 2 * self._longest
-            decision = search.finalize(settled_only=not is_safe)
-            if decision.words or is_safe:
-                self._opened = frames
-                self._commit(decision, "length", events, processed)
-        if self._options.partials or not self._announced:
+        if search.frames - self._opened >= self._impatient:
+            self._limit_length(events, processed)
+        if self._speaking and (self._options.partials or not self._announced):
             self._show(events, processed)
 
-    def _pass_silence(self, frames: int, events: list[Event], processed: float) -> None:
-        if frames - self._opened >= self._longest:
-            self._opened = frames
-            self._commit(self.search.finalize(settled_only=True), "length", events, processed)
-        source = self._input
-        if source.keep_from != NEVER:
-            oldest = int((self._timing.boundary(frames) - _LEADING_AUDIO_SECONDS) * source.rate)
-            source.keep_from = max(source.keep_from, min(oldest, source.used))
+    def _limit_length(self, events: list[Event], processed: float) -> None:
+        """Cuts where speech resumes after a gap, or else between any two words.
+
+        Within a gap it waits, as that may yet be the pause that ends the utterance.
+        """
+        search = self.search
+        age, count = search.frames - self._opened, len(search.text.split())
+        in_gap, is_overdue = search.idle_frames >= self._gap, age >= 2 * self._longest
+        if in_gap:
+            self._words_before_gap = count
+            may_end = self._speaking and self._pause != NEVER and not is_overdue
+            if may_end or age < self._longest:
+                return
+        elif age < self._longest and not 0 < self._words_before_gap < count:
+            return
+        decision = search.finalize(settled_only=not in_gap)
+        if not (decision.words or in_gap):
+            if not is_overdue:
+                return
+            decision = search.finalize()  # nothing settles, and the cost must stay bounded
+        self._begin()
+        self._commit(decision, "length", events, processed)
+        self._speaking |= self._announced
+
+    def _drop_old_audio(self) -> None:
+        source, now = self._input, self._timing.boundary(self.search.frames)
+        oldest = int((now - _LEADING_AUDIO_SECONDS) * source.rate)
+        source.keep_from = max(source.keep_from, min(oldest, source.used))
 
     def _show(self, events: list[Event], processed: float) -> None:
         words = self._new_words(self.search.words()) if self._may_repeat else None
@@ -101,7 +118,8 @@ class Utterances:
         self._commit(self.search.finalize(), reason, events, processed)
         if self._shown:
             events.append(Partial("", processed))  # the guess came to nothing
-        self._opened, self._shown = self.search.frames, ""
+        self._begin()
+        self._shown = ""
         self._speaking = self._announced = False
 
     def _commit(
@@ -164,7 +182,7 @@ class Utterances:
             self._may_repeat, self._mid_sentence = True, drained._mid_sentence
             self._input.keep_from = drained._input.keep_from
             self.search.finalize(settled_only=True)
-            self._opened = self.search.frames
+            self._begin()
         self._announced, self._shown = False, ""
 
     def _new_words(self, words: Sequence[Word]) -> tuple[Word, ...]:
@@ -179,12 +197,14 @@ class Utterances:
         parts.blobs["search"] = self.search.save()
         parts.values |= {name[1:]: getattr(self, name) for name in _FLAGS}
         parts.values |= {"opened": self._opened, "shown": self._shown}
+        parts.values["words_before_gap"] = self._words_before_gap
         parts.values |= {"last_start": self._last_start, "last_end": self._last_end}
 
     def load(self, parts: Parts) -> None:
         for name in _FLAGS:
             setattr(self, name, parts.flag(name[1:]))
         self._opened, self._shown = parts.integer("opened", self.search.frames), parts.text("shown")
+        self._words_before_gap = parts.integer("words_before_gap", NEVER)
         self._last_start, self._last_end = parts.seconds("last_start"), parts.seconds("last_end")
 
 
