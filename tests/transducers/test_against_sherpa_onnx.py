@@ -67,7 +67,7 @@ def test_tokens_words_times_and_confidences(icefall, folder, speech, padded_spee
     for token, time, score in zip(theirs.tokens, theirs.timestamps, theirs.ys_probs, strict=True):
         if token.strip():
             letters, start, least = expected.pop() if is_open and token[0] != " " else ("", time, 1)
-            expected.append((letters + token.strip(), start, min(least, np.exp(score))))
+            expected.append((letters + token.strip().lower(), start, min(least, np.exp(score))))
         is_open = bool(token.strip())
     words = (
         Recognizer(bundle, threads=1, precision="float32").transcribe(speech, endpoint_ms=0).words

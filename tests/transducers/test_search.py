@@ -62,18 +62,18 @@ def test_greedy_words_times_and_confidences(search_with):
     search = search_with()
     spoken = "<blk>", "▁NEW", "<unk>", {"▁YO": 0.8, "S": 0.2}, "RK", "<blk>", "<blk>"
     state = advance(search, search.start(SearchOptions()), frames(*spoken))
-    assert (state.text, state.frames, state.idle_frames) == ("NEW YORK", 7, 2)
+    assert (state.text, state.frames, state.idle_frames) == ("new york", 7, 2)
     found = [(word.word, word.start, word.end, word.confidence) for word in state.words()]
-    assert found == [("NEW", 0.04, 0.08, 1.0), ("YORK", 0.12, 0.2, 0.8)]
+    assert found == [("new", 0.04, 0.08, 1.0), ("york", 0.12, 0.2, 0.8)]
 
 
 @pytest.mark.parametrize("beam", [1, 4])
 def test_a_forced_cut_leaves_the_last_word_open(search_with, beam):
     search = search_with(beam=beam)
     state = advance(search, search.start(SearchOptions()), frames("▁NEW", "▁YO"))
-    assert [word.word for word in state.finalize(settled_only=True).words] == ["NEW"]
+    assert [word.word for word in state.finalize(settled_only=True).words] == ["new"]
     (word,) = advance(search, state, frames("RK")).finalize().words
-    assert (word.word, word.start, state.text) == ("YORK", 0.04, "")
+    assert (word.word, word.start, state.text) == ("york", 0.04, "")
 
 
 def test_a_wide_beam_gives_each_reading_its_exact_probability(search_with):
@@ -81,7 +81,7 @@ def test_a_wide_beam_gives_each_reading_its_exact_probability(search_with):
     spoken = [dict(zip(choices, random.dirichlet([2] * 3), strict=True)) for _ in range(4)]
     exact = Counter()
     for path in itertools.product(choices, repeat=4):
-        text = " ".join(token[1:] for token in path if token != "<blk>")
+        text = " ".join(token[1:].lower() for token in path if token != "<blk>")
         exact[text] += np.prod([frame[token] for frame, token in zip(spoken, path, strict=True)])
     search = search_with(beam=100)
     state = advance(search, search.start(SearchOptions(alternatives=5)), frames(*spoken))
@@ -96,19 +96,19 @@ NEW = {"▁KNEW": 0.7, "▁NEW": 0.3}
 @pytest.mark.parametrize(
     ("spoken", "hotwords", "expected"),
     [
-        ([NEW, "▁YORK"], (), "KNEW YORK"),
-        ([NEW, "▁YORK"], ("New York",), "NEW YORK"),
-        ([NEW, "▁YO", "RK", "▁WORK"], ("new york",), "NEW YORK WORK"),
-        ([NEW, NEW, "▁YORK"], ("new york",), "KNEW NEW YORK"),
-        ([NEW, "▁", "▁YORK"], ("new york",), "NEW YORK"),
-        ([NEW, "▁WORK"], ("new york",), "KNEW WORK"),
-        ([NEW, "▁YORK", "S"], ("new york",), "KNEW YORKS"),
-        ([NEW, "▁YO"], ("new york",), "KNEW YO"),
-        (["▁WORK", NEW, "▁YORK"], ("work new works", "new york"), "WORK NEW YORK"),
-        ([NEW], ("new:0.1",), "KNEW"),
-        ([NEW], ("new:0.1", "new york:9"), "KNEW"),
-        ([{"▁WORK": 0.999, "▁YORK": 0.001}], ("york",), "WORK"),
-        ([{"▁WORK": 0.999, "▁YORK": 0.001}], ("york:5",), "YORK"),
+        ([NEW, "▁YORK"], (), "knew york"),
+        ([NEW, "▁YORK"], ("New York",), "new york"),
+        ([NEW, "▁YO", "RK", "▁WORK"], ("new york",), "new york work"),
+        ([NEW, NEW, "▁YORK"], ("new york",), "knew new york"),
+        ([NEW, "▁", "▁YORK"], ("new york",), "new york"),
+        ([NEW, "▁WORK"], ("new york",), "knew work"),
+        ([NEW, "▁YORK", "S"], ("new york",), "knew yorks"),
+        ([NEW, "▁YO"], ("new york",), "knew yo"),
+        (["▁WORK", NEW, "▁YORK"], ("work new works", "new york"), "work new york"),
+        ([NEW], ("new:0.1",), "knew"),
+        ([NEW], ("new:0.1", "new york:9"), "knew"),
+        ([{"▁WORK": 0.999, "▁YORK": 0.001}], ("york",), "work"),
+        ([{"▁WORK": 0.999, "▁YORK": 0.001}], ("york:5",), "york"),
         ([{"泥": 0.7, "你": 0.3}, "好"], ("你好",), "你 好"),
     ],
 )
@@ -134,7 +134,7 @@ def test_a_copy_and_a_snapshot_go_on_inside_a_hotword(search_with):
     state = advance(search, search.start(options), frames(NEW, "▁YO"))
     twins = state.copy(), search.restore(state.save(), options)
     expected = advance(search, state, frames("RK")).finalize()
-    assert [reading.text for reading in expected.alternatives] == ["NEW YORK", "KNEW YORK"]
+    assert [reading.text for reading in expected.alternatives] == ["new york", "knew york"]
     for twin in twins:
         assert advance(search, twin, frames("RK")).finalize() == expected
 
@@ -154,7 +154,7 @@ def test_frames_that_are_not_numbers_touch_no_neighbour(search_with, beam):
     search, encoded = search_with(beam=beam), frames("▁NEW", "▁YORK")
     states = [search.start(SearchOptions()) for _ in range(2)]
     search.advance(states, np.stack([encoded * np.nan, encoded]), np.int32([[0, 2]] * 2))
-    assert states[1].text == "NEW YORK"
+    assert states[1].text == "new york"
     assert search.restore(states[0].save(), SearchOptions()).frames == 2
 
 

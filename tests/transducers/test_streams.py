@@ -45,6 +45,13 @@ def test_a_flush_repeats_nothing(transducer, speech, options):
     assert abs(len(words) - len(transducer.transcribe(speech, **options).words)) <= 3
 
 
+def test_a_hotword_brings_a_lesser_reading_forward(transducer, speech):
+    options = {"endpoint_ms": 0, "alternatives": 4}
+    (final,) = transducer.transcribe(speech[:32000], **options).utterances
+    word = min(set(final.alternatives[1].text.split()) - set(final.text.split()))
+    assert word in transducer.transcribe(speech[:32000], hotwords=[word], **options).text.split()
+
+
 def test_neighbours_change_no_bit(bundle, features):
     search = load_search(SearchSource(bundle.manifest.search, bundle.tokens, 0.04, bundle.folder))
     session, inputs = open_session(bundle, "int8"), [features[37 * n :][:200] for n in range(7)]
