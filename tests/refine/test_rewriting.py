@@ -53,6 +53,12 @@ def test_runaway_or_invented_text_falls_back(bad):
     assert rewrite(first, bad) == replace(first, refined=False)
 
 
+def test_a_doubtful_quick_reading_is_redone_in_a_full_window():
+    script = Script(reading("Go home now. Go home now.", is_quick=True), reading("Go home now."))
+    assert Rewriter(script).rewrite([heard("go home now")])[0].text == "Go home now."
+    assert [call["quick"] for call in script.calls] == [True, False]
+
+
 def test_real_repetition_is_kept():
     assert rewrite(heard("no no no no no"), reading("No, no, no, no, no!")).refined
 

@@ -36,8 +36,10 @@ class Script:
         self.entered, self.go = threading.Event(), threading.Event()
         self.go.set()
 
-    def read(self, samples, prompt, prefix):
-        self.calls.append({"seconds": len(samples) / RATE, "prompt": prompt, "prefix": prefix})
+    def read(self, samples, prompt, prefix, quick):
+        self.calls.append(
+            {"seconds": len(samples) / RATE, "prompt": prompt, "prefix": prefix, "quick": quick}
+        )
         self.entered.set()
         assert self.go.wait(120)
         result = self.readings[min(len(self.calls), len(self.readings)) - 1]

@@ -3,7 +3,7 @@ disagreement never does: it takes a sign from Whisper itself, or from the amount
 
 from collections.abc import Sequence
 from enum import Enum
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from stapes.refine.alignment import letters, similarity
 from stapes.refine.whisper import Reading
@@ -30,6 +30,8 @@ def judge(
 ) -> Verdict:
     """`words` are the part of `reading` that lies in one utterance's `seconds` of audio."""
     written, heard = len(letters(words)), len(letters(write_numbers(first)))
+    if reading.is_quick and _is_doubtful(words, written, heard):
+        return Verdict.BAD
     is_stray = len(first) <= _STRAY_WORDS and _mean_confidence(first) < _SURE
     is_unrelated = similarity(words, write_numbers(first)) < _UNRELATED
     if reading.no_speech > _NO_SPEECH and is_unrelated:
@@ -43,6 +45,14 @@ def judge(
     is_sure_of_other = _mean_confidence(first) > _SURE and written > 3 * heard + 10
     invents = is_unrelated and (_mean_confidence(words) < _GUESSING or is_sure_of_other)
     return Verdict.BAD if loops or skips or invents else Verdict.GOOD
+
+
+def _is_doubtful(words: Sequence[Word], written: int, heard: int) -> bool:
+    """A stricter test for a quick reading, whose rejection only costs a full one."""
+    keys = [letters([word]) for word in words]
+    pairs = list(pairwise(keys))
+    echoes = len(pairs) - len(set(pairs))
+    return echoes > 0.2 * len(pairs) or (echoes > 1 and written > 1.2 * heard)
 
 
 def _mean_confidence(words: Sequence[Word]) -> float:

@@ -23,7 +23,9 @@ _QUIET_PEAK = 0.1
 
 
 class Reader(Protocol):
-    def read(self, samples: NDArray[np.float32], prompt: str, prefix: str) -> Reading: ...
+    def read(
+        self, samples: NDArray[np.float32], prompt: str, prefix: str, quick: bool
+    ) -> Reading: ...
 
 
 def clip_of(final: Final) -> Clip:
@@ -54,7 +56,9 @@ class Rewriter:
             results = iter(self._together(spoken, before) if spoken else [])
         return [next(results) if speech else None for speech in is_speech]
 
-    def _together(self, finals: Sequence[Final], before: Final | None) -> list[Final | None]:
+    def _together(
+        self, finals: Sequence[Final], before: Final | None, quick: bool = True
+    ) -> list[Final | None]:
         if before and not (
             before.refined
             and finals[0].start - before.end < _CONTEXT_PAUSE
@@ -67,7 +71,7 @@ class Rewriter:
         samples *= max(_QUIET_PEAK / max(np.abs(samples).max(), 1e-6), 1)
         prompt = ", ".join(" ".join(hotword) for hotword in self.hotwords)
         prefix = before.text.rstrip(".?!") if before else ""
-        reading = self.reader.read(samples, prompt and f"{prompt}.", prefix)
+        reading = self.reader.read(samples, prompt and f"{prompt}.", prefix, quick)
 
         offsets = [0.0, *accumulate(len(piece) / SAMPLE_RATE for piece in pieces)][
             bool(before) : -1
@@ -80,8 +84,9 @@ class Rewriter:
                 results.append(self._refined(final, words))
             elif verdict is Verdict.NOISE:
                 results.append(None)
-            elif len(clips) > 1:  # Whisper skips or loops more often in a crowded window.
-                results += self._together([final], None)
+            elif len(clips) > 1 or reading.is_quick:
+                # Whisper skips and loops least with one utterance, in a window of full length.
+                results += self._together([final], None, quick=len(finals) > 1)
             else:
                 results.append(replace(final, refined=False))
         return results

@@ -18,6 +18,7 @@ WINDOW_SECONDS = 30
 _FFT, _HOP = 400, 160
 _ATTENTION_FRAME_SECONDS = 0.02
 _POSITIONS, _PROMPT_TOKENS = 448, 120
+_QUICK_FRAMES, _QUICK_PADDING, _QUICK_SHARE = 1000, 300, 0.8
 _TOKENS_PER_SECOND = 9  # twice what fast speech needs
 
 
@@ -29,6 +30,8 @@ class Reading:
     """The model's own probability that nobody speaks."""
     ran_on: bool = False
     """It was stopped, having written more than anyone could say in the time."""
+    is_quick: bool = False
+    """It came from a shortened window, so a full one may do better."""
 
 
 class Whisper:
@@ -53,6 +56,8 @@ class Whisper:
             raise ModelError(f"cannot load the Whisper model in {folder}: {error}") from error
         self._storage = ctranslate2.StorageView.from_array
         self._filters = mel_filters(self._model.n_mels)
+        # A GPU gains little by it, and the large-v3 family (128 bins) is untried.
+        self._may_hurry = device == "cpu" and self._model.n_mels == 80
         self._start = [self._special("startoftranscript")]
         is_known = len(language) <= 3 and self._special(language) is not None
         if not (is_known if self._model.is_multilingual else language == "en"):
@@ -67,9 +72,20 @@ class Whisper:
             except RuntimeError as error:
                 raise DeviceError(f"Whisper cannot run on CUDA here: {error}") from error
 
-    def read(self, samples: NDArray[np.float32], prompt: str = "", prefix: str = "") -> Reading:
-        """`prompt` suggests spellings. `prefix` is the known text of the audio's start."""
-        encoded = self._model.encode(self._storage(log_mel(samples, self._filters)[None]))
+    def read(
+        self, samples: NDArray[np.float32], prompt: str = "", prefix: str = "", quick: bool = False
+    ) -> Reading:
+        """`prompt` suggests spellings. `prefix` is the known text of the audio's start.
+
+        `quick` leaves out most of the silence that pads the audio to 30 s. That is several times
+        faster for a short utterance, but the model then misses its end more often, and loops.
+        """
+        features = log_mel(samples, self._filters)
+        needed = max(len(samples) // _HOP + _QUICK_PADDING, _QUICK_FRAMES) // 2 * 2
+        is_quick = quick and self._may_hurry and needed < _QUICK_SHARE * features.shape[1]
+        if is_quick:
+            features = np.ascontiguousarray(features[:, :needed])
+        encoded = self._model.encode(self._storage(features[None]))
         hints, known = self._encode(prompt)[:_PROMPT_TOKENS], self._encode(prefix)
         opening = [*self._start, self._special("notimestamps"), *known]
         if hints:
@@ -78,18 +94,19 @@ class Whisper:
         (result,) = self._model.generate(
             encoded,
             [opening],
-            beam_size=BEAM,
+            beam_size=1,
             max_length=min(max(2 * limit, len(opening) + limit), _POSITIONS),  # It uses half.
             return_no_speech_prob=True,
         )
         tokens = [token for token in result.sequences_ids[0] if token < self._end]
         if len(tokens) >= limit:
-            return Reading((), result.no_speech_prob, ran_on=True)
+            return Reading((), result.no_speech_prob, ran_on=True, is_quick=is_quick)
         if len(tokens) <= len(known):  # The result repeats the prefix.
-            return Reading((), result.no_speech_prob)
+            return Reading((), result.no_speech_prob, is_quick=is_quick)
         frames = max(len(samples) // _HOP, 20)
         (alignment,) = self._model.align(encoded, self._start, [tokens], frames)
-        return Reading(self._words(tokens, len(known), alignment), result.no_speech_prob)
+        words = self._words(tokens, len(known), alignment)
+        return Reading(words, result.no_speech_prob, is_quick=is_quick)
 
     def _special(self, name: str) -> Any:
         return self._tokenizer.token_to_id(f"<|{name}|>")
@@ -119,9 +136,6 @@ class Whisper:
                 )
             )
         return words
-
-
-BEAM = 1
 
 
 def log_mel(samples: NDArray[np.float32], filters: NDArray[np.float32]) -> NDArray[np.float32]:
