@@ -8,6 +8,7 @@ The graphs are stored without weights in gpu_graphs.zip, which --write-graphs re
 
 import argparse
 import dataclasses
+import os
 import statistics
 import sys
 import tempfile
@@ -20,6 +21,7 @@ from typing import Any
 
 HERE = Path(__file__).resolve().parent
 sys.path += [str(HERE.parent / folder) for folder in ("service", "models", "export")]
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 import numpy as np  # noqa: E402
 import onnxruntime  # noqa: E402

@@ -1,5 +1,6 @@
 """Streaming speech recognition. Start with `Recognizer`."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -36,6 +37,9 @@ if TYPE_CHECKING:
     from stapes.streams.stream import Stream
 
 __version__ = "0.1.0"
+
+# Recent ONNX Runtime wheels report usage over the network unless this is set before they start.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __all__ = [
     "Alternative",

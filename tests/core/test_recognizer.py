@@ -201,3 +201,17 @@ def test_recognition_needs_none_of_the_heavy_packages():
         "assert not {'torch', 'onnx', 'av', 'stapes_export', 'stapes_models'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", program], check=True, timeout=300)
+
+
+@pytest.mark.parametrize("module", ["stapes.recognizer", "stapes_export"])
+def test_telemetry_is_off_before_onnx_runtime_is_imported(module, monkeypatch):
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY", raising=False)
+    program = (
+        "import os, sys\n"
+        "def stop(event, details):\n"
+        "    if event == 'import' and details[0] == 'onnxruntime':\n"
+        "        os._exit(7 if os.environ.get('ORT_DISABLE_TELEMETRY') == '1' else 1)\n"
+        "sys.addaudithook(stop)\n"
+        f"import {module}"
+    )
+    assert subprocess.run([sys.executable, "-c", program], timeout=300).returncode == 7
