@@ -59,6 +59,10 @@ def system_compiler() -> list[str]:
     return shlex.split(os.environ.get("CC", "cc"))
 
 
+def has_zig() -> bool:
+    return importlib.util.find_spec("ziglang") is not None
+
+
 def zig_compiler(target: str) -> list[str]:
     return [sys.executable, "-m", "ziglang", "cc", "-target", target]
 
@@ -83,7 +87,7 @@ def build(name: str, folder: Path = PACKAGE, *, sanitize: bool = False) -> Path:
         raise BuildError(f"no library named {name}; there are: {', '.join(library_names())}")
     if sanitize:
         command = [*system_compiler(), *SANITIZE]  # Zig has no AddressSanitizer runtime.
-    elif importlib.util.find_spec("ziglang"):
+    elif has_zig():
         command = [*zig_compiler(host_target()), *RELEASE, "-g0"]
     else:
         command = [*system_compiler(), *RELEASE]

@@ -10,8 +10,8 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 
 def platform_tag(target: str) -> str:
-    """The wheel tag for a Zig target, such as x86_64-linux-gnu.2.17."""
-    machine, system = target.split("-", 1)
+    """The wheel tag for a Zig target, such as x86_64-linux-gnu.2.17. With none, this machine's."""
+    machine, _, system = target.partition("-")
     system, _, version = system.partition(".")
     version = version.replace(".", "_")
     if system == "linux-gnu":
@@ -31,9 +31,10 @@ class NativeLibraries(BuildHookInterface):  # type: ignore[type-arg]
             else:
                 library = script["build"](name, Path(self.scratch.name))
                 build_data["force_include"][str(library)] = f"stapes/native/{library.name}"
+        target = script["host_target"]() if script["has_zig"]() else ""
         # The libraries are called through ctypes, so one wheel serves every Python version.
         build_data["pure_python"] = False
-        build_data["tag"] = f"py3-none-{platform_tag(script['host_target']())}"
+        build_data["tag"] = f"py3-none-{platform_tag(target)}"
 
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
         self.scratch.cleanup()

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx import helper
-from support.op_graphs import conv2d_case, linear_case, lstmp_case, norm_case, row_conv_case
 
 from stapes import native
 from stapes.errors import DeviceError, OptionError
 from stapes.native import ops
+from support.op_graphs import conv2d_case, linear_case, lstmp_case, norm_case, row_conv_case
 
 CASES = {
     "Lstmp": lambda: lstmp_case(2, 3, 5, 6, 4),

@@ -8,9 +8,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.tools import ROOT, require
 
 from stapes.native.ops import instruction_sets
+from support.tools import ROOT, require
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the emulators need Linux")
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86 processor")

@@ -1,4 +1,4 @@
-"""Each op against NumPy: its fallback, and its fused kernel in each precision and instruction set."""
+"""Each op against NumPy: its fallback, and its kernel in each precision and instruction set."""
 
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 import onnx
 import pytest
-from support import op_graphs
-from support.op_graphs import conv2d_case, linear_case, lstmp_case, norm_case, row_conv_case
 
 from stapes.native.ops import PRECISIONS, instruction_sets
 from stapes_models.stack import Activation
+from support import op_graphs
+from support.op_graphs import conv2d_case, linear_case, lstmp_case, norm_case, row_conv_case
 
 SWISH = Activation("swish", beta=1)
 ACTIVATIONS = [Activation(name, 0.3, 0.7) for name in op_graphs.FORMULAS]

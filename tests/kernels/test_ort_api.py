@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+
 from support.tools import ROOT, require
 
 OPS = ROOT / "service" / "native" / "ops"

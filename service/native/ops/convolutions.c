@@ -133,6 +133,11 @@ static void load_conv2d(void *memory, Load *load) {
     set_bias(load, &layer->matrix, 4);
 }
 
+// Copies up to three values too many. The runs are too short to pay for a call to memcpy.
+static void copy_fours(const float *source, size_t count, float *target) {
+    for (size_t at = 0; at < count; at += 4) memmove(target + at, source + at, sizeof(Four));
+}
+
 static void run_conv2d(const void *memory, Call *call) {
     const Conv2d *layer = memory;
     const Matrix *matrix = &layer->matrix;
@@ -149,8 +154,8 @@ static void run_conv2d(const void *memory, Call *call) {
         window_count(call, padded_bins, layer->filter_bins, layer->frequency_stride, "bins");
     const size_t out_width = matrix->outputs * out_bins, run = layer->filter_bins * channels;
     float *y = output(call, 0, SHAPE(joined.batch, out_frames, out_width));
-    float *image = scratch(call, length, line * sizeof(float));
-    float *patch = scratch(call, matrix->inputs, sizeof(float));
+    float *image = scratch(call, length, (line + 3) * sizeof(float));
+    float *patch = scratch(call, matrix->inputs + 3, sizeof(float));
     char *rows = scratch(call, out_bins, matrix->row_bytes);
     float *products = scratch(call, out_bins, matrix->stride * sizeof(float));
     if (call->outcome.status) return;
@@ -167,7 +172,7 @@ static void run_conv2d(const void *memory, Call *call) {
                 const float *corner = image + frame * layer->time_stride * line +
                                       bin * layer->frequency_stride * channels;
                 for (size_t tap = 0; tap < layer->filter_frames; tap++) {
-                    memcpy(patch + tap * run, corner + tap * line, run * sizeof(float));
+                    copy_fours(corner + tap * line, run, patch + tap * run);
                 }
                 matrix_prepare(matrix, patch, rows, bin);
             }

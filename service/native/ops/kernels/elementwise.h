@@ -45,10 +45,15 @@ INLINE Floats clamp(Floats x, float low, float high) {
 
 INLINE Floats magnitude(Floats x) { return (Floats)((Ints)x & INT32_MAX); }
 
+INLINE Floats swap_lanes(Floats x, int distance) {
+    Floats swapped = x;
+    UNROLLED for (int lane = 0; lane < LANES; lane++) swapped[lane] = x[lane ^ distance];
+    return swapped;
+}
+
 INLINE float total(Floats x) {
-    float sum = 0;
-    UNROLLED for (int lane = 0; lane < LANES; lane++) sum += x[lane];
-    return sum;
+    UNROLLED for (int distance = LANES / 2; distance; distance /= 2) x += swap_lanes(x, distance);
+    return x[0];
 }
 
 // 2^n e^r with |r| <= ln(2) / 2. The polynomial is a minimax fit, within 1e-7 of e^r.
@@ -160,14 +165,12 @@ TARGET static RowScale quantize(const float *x, size_t count, uint8_t *bytes) {
         highs = maximum(value, highs);
         invalid |= value != value;
     });
-    highs = (Floats)((Ints)highs | invalid);
-    float low = lows[0], high = highs[0];
-    UNROLLED for (int lane = 1; lane < LANES; lane++) {
-        low = lows[lane] < low ? lows[lane] : low;
-        high = highs[lane] > high ? highs[lane] : high;
+    UNROLLED for (int distance = LANES / 2; distance; distance /= 2) {
+        lows = minimum(swap_lanes(lows, distance), lows);
+        highs = maximum(swap_lanes(highs, distance), highs);
     }
-    // A NaN in the row must show in its results, so it goes into the scale.
-    const float range = high - low + total(highs * 0.0f);
+    // A NaN in the row must show in its results. It left a lane of ones, which is NaN too.
+    const float low = lows[0], range = highs[0] - low + total((Floats)invalid);
     const float gain = range > 1e-30f ? 255 / range : 0;
     FOR_VECTORS(count, {
         Floats level = (load_padded(x + at, n, low) - low) * gain + ROUNDING_BIAS;
