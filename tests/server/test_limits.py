@@ -12,7 +12,7 @@ from stapes.client import Client, ServerError
 from stapes.server.load import LoadMeter
 from stapes.server.refusals import Busy
 from support import recordings
-from support.server import PATIENCE, expected_finals, finals, read_messages, wait_until
+from support.server import PATIENCE, Server, expected_finals, finals, read_messages, wait_until
 
 
 @pytest.fixture(scope="module")
@@ -23,8 +23,8 @@ def small(start):
 
 
 @pytest.fixture(scope="module")
-def impatient(start, models):
-    with start("--idle-seconds=1", "--model", models / "raw") as running:
+def impatient():
+    with Server("--idle-seconds=2") as running:
         yield running
 
 
@@ -70,12 +70,12 @@ def test_hotwords(small):
     assert "takes 1 hotwords" in small.stream(b"", hotword=["a", "b"])[0]["message"]
 
 
-def test_an_idle_stream_ends_with_its_words(impatient, letters, sample_pcm):
+def test_an_idle_stream_ends_with_its_words(impatient, recognizer, sample_pcm):
     with impatient.connect() as websocket:
         websocket.send(sample_pcm[:60000])
         messages = read_messages(websocket)
     assert messages[-1]["code"] == "idle"
-    assert finals(messages) == expected_finals(letters, sample_pcm[:60000])
+    assert finals(messages) == expected_finals(recognizer, sample_pcm[:60000])
 
 
 def test_an_upload_that_stands_still_is_ended(impatient):
@@ -90,10 +90,15 @@ def test_a_client_that_never_reads_is_dropped(impatient):
     deaf.connect(("127.0.0.1", impatient.port))
     url = f"{impatient.ws}/v1/stream?resumable=true&tag=deaf"
     with connect(url, sock=deaf, max_queue=1, ping_interval=None, close_timeout=0) as websocket:
-        with pytest.raises(ConnectionClosed):
-            for _ in range(200_000):
+
+        def is_dropped():
+            for _ in range(16):  # snapshots are the largest answers, and soon fill the buffers
                 websocket.send(bytes(2))
                 websocket.send('{"type": "snapshot"}')
+            return any(line.get("tag") == "deaf" and "outcome" in line for line in impatient.log)
+
+        with contextlib.suppress(ConnectionClosed):
+            wait_until(is_dropped)
         impatient.wait_for("stream_closed", tag="deaf", outcome="not_reading")
     wait_until(lambda: impatient.metrics()["stapes_connections"] == 1)  # the one that asks
 

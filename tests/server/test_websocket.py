@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+from websockets.frames import Frame, Opcode
 
 from stapes import Recognizer
 from support import recordings
@@ -29,6 +30,26 @@ def test_a_stream_has_ready_partials_finals_and_done(server, letters, sample_pcm
 def test_the_size_of_messages_changes_nothing(server, letters, sample_pcm, piece):
     audio = sample_pcm[16000 : 16000 + (12000 if piece < 10 else 200000)]
     assert finals(server.stream(audio, piece)) == expected_finals(letters, audio)
+
+
+def test_a_flood_of_tiny_messages_in_one_write(server, letters, sample_pcm):
+    audio = sample_pcm[:60000]
+    frames = [Frame(Opcode.BINARY, audio[at : at + 2]) for at in range(0, len(audio), 2)]
+    frames.insert(20000, Frame(Opcode.TEXT, b'{"type": "flush"}'))
+    with server.connect() as websocket:
+        websocket.socket.sendall(b"".join(frame.serialize(mask=True) for frame in frames))
+        websocket.send('{"type": "end"}')
+        messages = read_messages(websocket)
+    assert finals(messages) == expected_finals(letters, audio[:40000], audio[40000:])
+
+
+def test_fragmented_messages_keep_their_place(server, letters, sample_pcm):
+    with server.connect() as websocket:
+        for start in range(0, len(sample_pcm), 3000):
+            piece = sample_pcm[start : start + 3000]
+            websocket.send(piece if start % 9000 else [piece[:11], piece[11:]])
+        websocket.send('{"type": "end"}')
+        assert finals(read_messages(websocket)) == expected_finals(letters, sample_pcm)
 
 
 def test_options_reach_the_stream(server, letters, sample_pcm):

@@ -13,6 +13,7 @@ from stapes.protocols.native_wire import error_message, read_control, read_optio
 from stapes.server.refusals import BadMessage, Idle, close_code_of, status_of
 from stapes.server.service import service_of
 from stapes.server.sessions import Session, SessionOptions
+from stapes.server.websocket import offer_audio_to
 
 router = APIRouter()
 router.include_router(native_http.router)
@@ -33,6 +34,7 @@ async def stream(websocket: WebSocket) -> None:
     service, send, encode = service_of(websocket), websocket.send, messages.encode
     try:
         async with service.open(await _options(websocket)) as session:
+            offer_audio_to(websocket.scope, session.offer)
             session.feed(_read(websocket, session))
             async for message in native_http.messages_of(session):
                 await send({"type": "websocket.send", "text": encode(message).decode()})

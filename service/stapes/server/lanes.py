@@ -74,10 +74,9 @@ class Lanes:
             getattr(handle, order)()
 
     def backlog(self) -> float:
-        longest = 0.0
-        for handle in self._paced:
-            longest = max(longest, handle.backlog)
-        return longest
+        if len(paced := self._paced) == 1:
+            return paced[0].backlog
+        return max((handle.backlog for handle in paced), default=0.0)
 
     async def wait_below(self, seconds: float) -> None:
         loop = asyncio.get_running_loop()

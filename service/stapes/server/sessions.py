@@ -17,7 +17,7 @@ import time
 import uuid
 from collections import Counter, deque
 from collections.abc import AsyncIterable, Coroutine, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import IO, TYPE_CHECKING, Any, Self
 
 from stapes.audio.live import LiveAudio, RawFormat
@@ -25,6 +25,7 @@ from stapes.errors import OptionError, StapesError
 from stapes.server import snapshots, uploads
 from stapes.server.lanes import Lanes
 from stapes.server.logs import log
+from stapes.server.options import SessionOptions
 from stapes.server.outbox import Caution, Checkpoint, Outbox, SessionEvent, Snapshot
 from stapes.server.refusals import Idle, Restarting, TooLarge
 from stapes.server.second_pass import SecondPass, Withdrawn
@@ -37,30 +38,8 @@ if TYPE_CHECKING:
 
 __all__ = ["Caution", "Session", "SessionEvent", "SessionOptions", "Snapshot"]
 
-MAX_TAG_CHARACTERS = 256
 _MOST_UNANSWERED = 16
 _SLICE_BYTES = 1 << 16
-
-
-@dataclass(frozen=True, kw_only=True)
-class SessionOptions:
-    protocol: str  # for logs and metrics
-    stream: StreamOptions = field(default_factory=StreamOptions)
-    model: str | None = None
-    any_model: bool = False  # an unknown name gets the default model
-    container: bool = False  # the bytes say their own format
-    split_channels: bool = False
-    resumable: bool = False  # give `Snapshot` events
-    snapshot: str | None = None  # continue from this; it overrides the other options
-    tag: str | None = None  # the caller's own name for the stream, for logs
-
-    def __post_init__(self) -> None:
-        if len(self.tag or "") > MAX_TAG_CHARACTERS:
-            raise OptionError(f"a tag has at most {MAX_TAG_CHARACTERS} characters")
-        if self.split_channels and self.stream.channel is not None:
-            raise OptionError("channel picks one channel and split_channels takes all; give one")
-        if self.container and self.resumable:
-            raise OptionError("only raw audio can be resumed; name its encoding")
 
 
 class Session:
@@ -96,6 +75,7 @@ class Session:
         self._saved_at = 0.0
         self._shown: dict[int, float] = {}  # what each channel's last partial rests on
         self._ended = False
+        self._is_direct = False  # live audio of a known format that needs no decoder
         self._reason: StapesError | None = None  # raised in place of `Done`
         self._handed_over: Restarting | None = None  # raised after the last snapshot
 
@@ -121,24 +101,29 @@ class Session:
 
     async def send(self, data: bytes) -> None:
         """Takes audio, split anywhere. Waits while the stream is too far behind."""
-        if len(data) > _SLICE_BYTES:
-            for start in range(0, len(data), _SLICE_BYTES):
-                await self.send(data[start : start + _SLICE_BYTES])
-            return
+        for start in range(0, len(data), _SLICE_BYTES):
+            piece = data[start : start + _SLICE_BYTES]
+            if not self.offer(piece):
+                self.offset += len(piece)
+                await self._take(self._audio.feed(piece))
+                self._save_if_due()
+
+    def offer(self, data: bytes) -> bool:
+        """Takes audio at once if it can. If not, it is for `send`."""
         if self._ended:
-            return
+            return True
         self._heard_at = time.monotonic()
+        if not self._is_direct or len(data) > _SLICE_BYTES or self._is_behind():
+            return False
         self.offset += len(data)
-        if self._audio.blocking or self._lanes.format is None or not self.live:
-            await self._take(self._audio.feed(data))
-        else:
+        try:
             for piece in self._audio.feed(data):
                 self._push(piece)
-            if self._is_behind():
-                await self._catch_up()
-        due = self.resumable and self.seconds - self._saved_at >= self._settings.snapshot_seconds
-        if due and not self._saving:
-            self.save()
+        except StapesError as error:
+            self.stop(error)
+        if self.resumable:
+            self._save_if_due()
+        return True
 
     async def send_file(self, source: IO[bytes] | AsyncIterable[bytes]) -> None:
         """Takes a whole recording, in any format, as the stream's only audio."""
@@ -219,6 +204,7 @@ class Session:
         encoding = "auto" if self.options.container else stream.encoding
         self._audio = LiveAudio(encoding, stream.sample_rate, stream.channels)
         self._audio.format = self._lanes.format
+        self._is_direct = self._lanes.format is not None
         if stream.keep_audio and self._service.refiner:
             self._outbox.second_pass = SecondPass(self._service.refiner, stream, live=self.live)
         self._watch()
@@ -280,6 +266,7 @@ class Session:
                 assert self._audio.format is not None
                 await self._lanes.open(self._audio.format)
                 self._outbox.expect([0] * self.channels)
+                self._is_direct = self.live and not self._audio.blocking
             self._push(piece)
             await self._catch_up()
             if self._outbox.second_pass and not self.live:
@@ -295,6 +282,11 @@ class Session:
                 f"the recording is longer than {longest:g} s; split it, stream it, "
                 "or raise --max-upload-seconds"
             )
+
+    def _save_if_due(self) -> None:
+        is_due = self.seconds - self._saved_at >= self._settings.snapshot_seconds
+        if is_due and self.resumable and not self._saving:
+            self.save()
 
     def _is_behind(self) -> bool:
         outbox = self._outbox

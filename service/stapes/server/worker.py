@@ -17,6 +17,7 @@ from stapes.server.app import create_app
 from stapes.server.metrics import Metrics
 from stapes.server.service import Service, Shared
 from stapes.server.settings import MEBIBYTE, Settings
+from stapes.server.websocket import WebSocketProtocol
 
 _LONGEST_REQUEST_HEAD = 1 << 18  # room for a query with a thousand hotwords
 _FIRST_REQUEST_SECONDS = 30
@@ -41,7 +42,7 @@ def run_worker(
         create_app(settings, service),
         http="h11",
         h11_max_incomplete_event_size=_LONGEST_REQUEST_HEAD,
-        ws="websockets-sansio",
+        ws=WebSocketProtocol,
         ws_max_size=int(settings.max_message_mb * MEBIBYTE),
         ws_per_message_deflate=False,
         ws_ping_timeout=None,  # a pong waits behind audio that is being held back

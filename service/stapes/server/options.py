@@ -1,0 +1,29 @@
+"""What a protocol asks of a session."""
+
+from dataclasses import dataclass, field
+
+from stapes.errors import OptionError
+from stapes.streams.options import StreamOptions
+
+MAX_TAG_CHARACTERS = 256
+
+
+@dataclass(frozen=True, kw_only=True)
+class SessionOptions:
+    protocol: str  # for logs and metrics
+    stream: StreamOptions = field(default_factory=StreamOptions)
+    model: str | None = None
+    any_model: bool = False  # an unknown name gets the default model
+    container: bool = False  # the bytes say their own format
+    split_channels: bool = False
+    resumable: bool = False  # give `Snapshot` events
+    snapshot: str | None = None  # continue from this; it overrides the other options
+    tag: str | None = None  # the caller's own name for the stream, for logs
+
+    def __post_init__(self) -> None:
+        if len(self.tag or "") > MAX_TAG_CHARACTERS:
+            raise OptionError(f"a tag has at most {MAX_TAG_CHARACTERS} characters")
+        if self.split_channels and self.stream.channel is not None:
+            raise OptionError("channel picks one channel and split_channels takes all; give one")
+        if self.container and self.resumable:
+            raise OptionError("only raw audio can be resumed; name its encoding")
