@@ -92,6 +92,22 @@ def test_partials_overtake_finals_which_keep_their_order(run, letters, sample_pc
     run(scenario)
 
 
+def test_only_a_stream_ahead_of_real_time_waits_for_the_second_pass(run, sample_pcm):
+    async def scenario(service, refiner):
+        async with service.open(SHORT) as session:
+            refiner.bottleneck = stuck = Future()
+            await session.send(sample_pcm)
+            sending = asyncio.create_task(session.send(sample_pcm * 40))
+            while session._heard_at or session._lanes.backlog() > 1:
+                await asyncio.sleep(0.01)
+            assert not sending.done()
+            refiner.bottleneck = None
+            stuck.set_result(None)
+            await sending
+
+    run(scenario)
+
+
 def test_noise_takes_its_partial_back(run, sample_pcm):
     async def scenario(service, refiner):
         async with service.open(SessionOptions(protocol="native")) as session:

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import time
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
     from stapes.refine import Refiner
     from stapes.refine import SecondPass as ChannelPass
 
+_HEAD_START = 15.0  # seconds; what a resumed stream sends again at once
+
 
 @dataclass(frozen=True, slots=True)
 class Withdrawn:
@@ -23,6 +26,7 @@ class Withdrawn:
 
 class SecondPass:
     def __init__(self, refiner: "Refiner", options: StreamOptions, *, live: bool) -> None:
+        self._live, self._began = live, time.monotonic()
         self._channels: dict[int, ChannelPass] = defaultdict(
             functools.partial(refiner.open, options, live=live)
         )
@@ -39,8 +43,13 @@ class SecondPass:
     def flush(self, channel: int) -> None:
         self._channels[channel].flush()
 
+    def holds_back(self, seconds_taken: float) -> bool:
+        """Audio that comes faster than speech waits for the second pass, and skips nothing."""
+        if self._live and seconds_taken - (time.monotonic() - self._began) < _HEAD_START:
+            return False
+        return any(channel.bottleneck is not None for channel in self._channels.values())
+
     async def keep_up(self) -> None:
-        """Holds back a file, whose finals are never skipped."""
         for channel in list(self._channels.values()):
             if (bottleneck := channel.bottleneck) is not None:
                 await asyncio.wait([asyncio.wrap_future(bottleneck)])

@@ -269,10 +269,6 @@ class Session:
                 self._is_direct = self.live and not self._audio.blocking
             self._push(piece)
             await self._catch_up()
-            if self._outbox.second_pass and not self.live:
-                self._heard_at = None
-                await self._outbox.second_pass.keep_up()
-                self.touch()
 
     def _push(self, piece: bytes) -> None:
         self._pushed += len(piece)
@@ -294,16 +290,20 @@ class Session:
             self._lanes.backlog() > self._settings.max_backlog_seconds
             or outbox.full
             or outbox.unanswered > _MOST_UNANSWERED
+            or (outbox.second_pass is not None and outbox.second_pass.holds_back(self.seconds))
         )
 
     async def _catch_up(self) -> None:
-        changed = self._outbox.changed
+        outbox, most = self._outbox, self._settings.max_backlog_seconds
         while self._is_behind():
             self._heard_at = None
-            changed.clear()
-            await self._lanes.wait_below(self._settings.max_backlog_seconds / 2)
-            if self._is_behind():
-                await changed.wait()
+            if self._lanes.backlog() > most:
+                await self._lanes.wait_below(most / 2)
+            elif outbox.second_pass and outbox.second_pass.holds_back(self.seconds):
+                await outbox.second_pass.keep_up()
+            elif outbox.full or outbox.unanswered > _MOST_UNANSWERED:
+                outbox.changed.clear()
+                await outbox.changed.wait()
         self._heard_at = time.monotonic()
 
     async def _ask(self, order: str, answer_without_audio: Flushed | Synced) -> None:
