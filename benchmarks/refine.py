@@ -52,7 +52,7 @@ class Bench:
     def __init__(self, options: argparse.Namespace) -> None:
         self.recognizer = Recognizer(options.model, threads=1)
         self.refiner = Refiner(options.refine, threads=1)
-        self.whisper = Whisper(prepare(options.refine), "cpu", "en", 1, 1)
+        self.whisper = Whisper(prepare(options.refine), "cpu", "en", 1, 1, beam=1)
 
     def first(self, samples: Samples) -> Pass:
         stream, began = self.recognizer.stream(keep_audio=True), time.process_time()

@@ -94,6 +94,14 @@ def test_packed_finals_get_their_own_words_and_a_skipped_one_is_redone():
     assert len(script.calls) == 2
 
 
+def test_a_last_word_that_takes_in_the_pause_stays_in_its_utterance():
+    finals = [heard("so have i", 0), heard("good night", 60)]
+    *words, last = reading("So have I.").words
+    window = [*words, replace(last, end=2.3), *reading("Good night.", 2.35).words]
+    results = Rewriter(Script(Reading(window))).rewrite(finals)
+    assert [result.text for result in results] == ["So have I.", "Good night."]
+
+
 def test_an_utterance_longer_than_the_window_is_read_in_halves():
     half = " ".join(f"w{n}" for n in range(60))
     script = Script(reading(half.upper()))

@@ -45,7 +45,9 @@ def refined(refining, sample_path):
 
 @pytest.mark.parametrize("bins", [80, 128])
 def test_features_equal_those_of_transformers(sample_audio, bins):
-    extractor = pytest.importorskip("transformers").WhisperFeatureExtractor(feature_size=bins)
+    from transformers import WhisperFeatureExtractor
+
+    extractor = WhisperFeatureExtractor(feature_size=bins)
     expected = extractor(sample_audio.copy(), sampling_rate=16000).input_features[0]
     np.testing.assert_allclose(log_mel(sample_audio, mel_filters(bins)), expected, atol=1e-3)
 

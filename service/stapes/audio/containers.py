@@ -147,7 +147,7 @@ def open_container(source: ByteSource, raw: RawFormat | None, *, live: bool) -> 
     if live and looks_like_audio(start):
         options |= {"probesize": "32", "analyzeduration": "1"}
     try:
-        container: InputContainer = av.open(  # type: ignore[call-overload]
+        container: InputContainer = av.open(
             source, "r", format=demuxer, container_options=options, metadata_errors="ignore"
         )
     except av.FFmpegError as error:

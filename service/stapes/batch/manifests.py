@@ -131,9 +131,12 @@ def _table_body(
 ) -> _Rows:
     def rows(*, quoted: bool) -> list[tuple[int, list[str]]]:
         body = io.StringIO("\n".join(line.rstrip(" ") for line in lines[skipped:]))
-        quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
         reader = csv.reader(
-            body, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True
+            body,
+            delimiter=delimiter,
+            quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+            skipinitialspace=True,
+            strict=True,
         )
         try:
             return [(skipped + reader.line_num, cells) for cells in reader]

@@ -102,16 +102,17 @@ def _restore(words: list[Word], heard: Sequence[Word], spelling: Sequence[str]) 
         if heard[0].start - _SAME_MOMENT < word.end and word.start < heard[-1].end + _SAME_MOMENT
     ]
     spans = [slice(i, j + 1) for i in near for j in near if 0 <= j - i <= len(heard) + 2]
-    best = max(spans, key=lambda span: similarity(words[span], heard), default=None)
-    if best is None or similarity(words[best], heard) < _SOUNDS_ALIKE:
+    likeness = [similarity(words[span], heard) for span in spans]
+    if max(likeness, default=0) < _SOUNDS_ALIKE:
         return
+    best = spans[likeness.index(max(likeness))]
+    if " ".join(spelling).islower() and letters(words[best]) == letters(heard):
+        return  # Whisper has it, and knows its capitals better.
     first, last = words[best][0].word, words[best][-1].word
     texts = list(spelling)
     if first[:1].isupper() and texts[0].islower():
         texts[0] = texts[0].capitalize()
     texts[-1] += last[len(last.rstrip(".,?!;:")) :]
-    if " ".join(spelling).islower() and letters(words[best]) == letters(heard):
-        return  # Whisper has it, and knows its capitals better.
     words[best] = [replace(word, word=text) for word, text in zip(heard, texts, strict=True)]
 
 

@@ -16,6 +16,7 @@ from stapes.refine.guards import Verdict, judge
 from stapes.refine.whisper import SAMPLE_RATE, WINDOW_SECONDS, Reading
 from stapes.search import Alternative, Word
 from stapes.streams.events import Clip, Final
+from stapes.text.formatting import ends_sentence
 
 _CONTEXT_SECONDS = 24.0  # for an utterance and the one before it together
 _CONTEXT_PAUSE = 2.0
@@ -126,14 +127,20 @@ def _shared_out(
 ) -> list[list[Word]]:
     """Each final's part of a window's words, on the stream's clock."""
     shares: list[list[Word]] = [[] for _ in finals]
+    previous = "."
     for word in words:
         if not any(map(str.isalnum, word.word)):
             continue
-        # A word after a pause seems to start where the pause does.
-        start = max(word.start, word.end - 0.15 - 0.07 * len(word.word))
-        index = max(bisect(offsets, (start + word.end) / 2) - 1, 0)
+        # A word's rough span takes in a pause: the one after it if it closes a clause.
+        longest = 0.15 + 0.07 * len(word.word)
+        if not word.word[-1].isalnum() and not ends_sentence(previous):
+            start, end = word.start, min(word.end, word.start + longest)
+        else:
+            start, end = max(word.start, word.end - longest), word.end
+        index = max(bisect(offsets, (start + end) / 2) - 1, 0)
         shift = clip_of(finals[index]).start - offsets[index]
-        shares[index].append(replace(word, start=start + shift, end=word.end + shift))
+        shares[index].append(replace(word, start=start + shift, end=end + shift))
+        previous = word.word
     return shares
 
 

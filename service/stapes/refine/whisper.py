@@ -36,7 +36,7 @@ class Reading:
 
 class Whisper:
     def __init__(
-        self, folder: Path, device: str, language: str, workers: int, threads: int
+        self, folder: Path, device: str, language: str, workers: int, threads: int, beam: int = 4
     ) -> None:
         import ctranslate2
         from tokenizers import Tokenizer
@@ -54,6 +54,7 @@ class Whisper:
             if "CUDA" in str(error):
                 raise DeviceError(f"Whisper cannot run on CUDA here: {error}") from error
             raise ModelError(f"cannot load the Whisper model in {folder}: {error}") from error
+        self._beam = beam
         self._storage = ctranslate2.StorageView.from_array
         self._filters = mel_filters(self._model.n_mels)
         # A GPU gains little by it, and the large-v3 family (128 bins) is untried.
@@ -77,8 +78,9 @@ class Whisper:
     ) -> Reading:
         """`prompt` suggests spellings. `prefix` is the known text of the audio's start.
 
-        `quick` leaves out most of the silence that pads the audio to 30 s. That is several times
-        faster for a short utterance, but the model then misses its end more often, and loops.
+        `quick` leaves out most of the silence that pads the audio to 30 s, and searches
+        greedily. That is several times faster for a short utterance, but the model then misses
+        its end more often, and loops.
         """
         features = log_mel(samples, self._filters)
         needed = max(len(samples) // _HOP + _QUICK_PADDING, _QUICK_FRAMES) // 2 * 2
@@ -94,7 +96,7 @@ class Whisper:
         (result,) = self._model.generate(
             encoded,
             [opening],
-            beam_size=1,
+            beam_size=1 if is_quick else self._beam,
             max_length=min(max(2 * limit, len(opening) + limit), _POSITIONS),  # It uses half.
             return_no_speech_prob=True,
         )

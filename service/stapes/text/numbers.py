@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 
-from text_to_num import Token, find_numbers
+from text_to_num import find_numbers
 
 from stapes.search import Word
 
@@ -46,15 +46,16 @@ _RULES: tuple[tuple[str, Callable[[re.Match[str]], str]], ...] = (
 _PATTERNS = [(re.compile(rf"(?<!\S)(?:{rule})(?!\S)"), write) for rule, write in _RULES]
 
 
-class _SpokenWord(Token):
+class _SpokenWord:
+    """A token, as `find_numbers` wants them."""
+
     def __init__(self, word: Word) -> None:
         self.word = word
 
     def text(self) -> str:
         return self.word.word
 
-    def nt_separated(self, previous: Token) -> bool:
-        assert isinstance(previous, _SpokenWord)
+    def nt_separated(self, previous: "_SpokenWord") -> bool:
         return self.word.start - previous.word.end >= _SEPARATING_PAUSE
 
     def not_a_number_part(self) -> bool:

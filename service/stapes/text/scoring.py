@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass
+from itertools import zip_longest
 
 from rapidfuzz.distance import Levenshtein
 
@@ -50,7 +51,7 @@ def align(
     for edit in Levenshtein.opcodes(reference, hypothesis):
         said = reference[edit.src_start : edit.src_end]
         heard = hypothesis[edit.dest_start : edit.dest_end]
-        pairs += zip(said or [None] * len(heard), heard or [None] * len(said), strict=True)
+        pairs += zip_longest(said, heard)
     return pairs
 
 
