@@ -1,5 +1,6 @@
 import hashlib
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,6 +9,9 @@ from deepgram.listen.v1 import types
 from deepgram.types import ListenV1Response
 from websockets.exceptions import InvalidStatus
 
+from stapes.protocols.deepgram import LiveReport
+from stapes.protocols.deepgram_options import read_query
+from stapes.streams.events import Final, SpeechEnd, Word
 from support.dialects import KEY, converse, open_socket, pieces
 from support.recordings import encode, wav
 
@@ -171,3 +175,19 @@ def test_prerecorded_refusals(server, make_deepgram):
     with pytest.raises(ApiError, match="INVALID_AUTH") as refused:
         make_deepgram("wrong").listen.v1.media.transcribe_file(request=b"")
     assert refused.value.status_code == 401
+
+
+def test_speech_that_ends_right_after_a_forced_cut_still_gets_speech_final(recognizer):
+    model = SimpleNamespace(name="any", fingerprint="0", recognizer=recognizer)
+    asked = read_query([], SimpleNamespace(model=lambda name, or_default: model), live=True)
+    report = LiveReport(asked, SimpleNamespace(id="0" * 32, model=model, channels=1))
+
+    def speech_finals(*events):
+        return [m["speech_final"] for event in events for m in report.messages(0, event)]
+
+    def final(start, end, reason):
+        return Final("a", start, end, end + 1, (Word("a", start, end, 1.0),), reason)
+
+    assert speech_finals(final(0, 19, "length"), SpeechEnd(19, 20)) == [False, True]
+    goes_on = (final(21, 40, "length"), SpeechEnd(42, 43), final(41, 42, "pause"))
+    assert speech_finals(*goes_on) == [False, True]

@@ -138,7 +138,7 @@ def test_a_dropped_file(unlocked, recognizer, sample_path):
     expect(page.get_by_role("status")).to_contain_text("<b>talk.wav · ")
     assert shown_words(page) == [word.word for word in expected.words]
     doubtful = page.locator(".word.doubtful").all_text_contents()
-    assert doubtful == [word.word for word in expected.words if word.confidence < 0.6]
+    assert doubtful == [word.word for word in expected.words if word.confidence < 0.5]
 
     expect(page.locator("audio")).to_be_visible()
     page.evaluate("(time) => { player.currentTime = time }", expected.words[3].start)

@@ -71,7 +71,8 @@ def application(args: dict[str, Any]) -> serve.Application:
         # Ray's access log has each address, and a query can hold a key or hotwords.
         logging_config={"enable_access_log": False},
     )
-    return deployment.bind()
+    bound: serve.Application = deployment.bind()
+    return bound
 
 
 class _Parser(argparse.ArgumentParser):

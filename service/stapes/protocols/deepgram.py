@@ -19,6 +19,7 @@ from stapes.server.models import Model
 from stapes.server.refusals import BadMessage, close_code_of, status_of
 from stapes.server.service import collect, service_of
 from stapes.server.sessions import Session, SessionEvent
+from stapes.server.websocket import offer_audio_to
 from stapes.streams.events import (
     Done,
     Final,
@@ -106,6 +107,7 @@ class LiveReport(Report):
 
     def __init__(self, asked: Listening, session: Session) -> None:
         super().__init__(asked, session)
+        self._lookahead = session.model.recognizer.describe()["lookahead_ms"] / 1000
         self._fixed_until: dict[int, float] = defaultdict(float)  # all by channel
         self._mid_sentence: dict[int, bool] = defaultdict(bool)
         self._last_word_end: dict[int, float] = {}  # until `UtteranceEnd` has told it
@@ -116,7 +118,7 @@ class LiveReport(Report):
     def messages(self, channel: int, event: SessionEvent) -> Iterator[Message]:
         match event:
             case Progress() if channel not in self._speaking:
-                yield from self._utterance_end(channel, event.processed)
+                yield from self._utterance_end(channel, event.processed - self._lookahead)
             case Partial():
                 words: Sequence[Word] = event.words
                 if self.asked.options.stream.format:
@@ -133,6 +135,8 @@ class LiveReport(Report):
                     yield {"type": "SpeechStarted", "channel": where, "timestamp": event.time}
             case SpeechEnd():
                 self._speaking.discard(channel)
+                if channel in self._last_word_end:  # its final may wait for a second pass
+                    self._last_word_end[channel] = event.time
                 if channel in self._cut_off and event.time - self._fixed_until[channel] < _NO_WORD:
                     self._cut_off.remove(channel)
                     empty = self._results(channel, [self.reading(())], event.time)
@@ -215,6 +219,12 @@ async def live(websocket: WebSocket) -> None:
 
 
 async def _read(websocket: WebSocket, session: Session, report: Report) -> None:
+    def take(audio: bytes) -> bool:
+        if taken := bool(audio) and session.offer(audio):
+            report.digest.update(audio)
+        return taken
+
+    offer_audio_to(websocket.scope, take)
     # An empty binary message is the older way to close a stream.
     while (message := await borrowed.receive(websocket)) != b"":
         if isinstance(message, bytes):

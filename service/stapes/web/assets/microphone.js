@@ -11,44 +11,40 @@ export async function openMicrophone(onBlock, onEnded) {
   if (!navigator.mediaDevices) {
     throw new Error("Browsers give the microphone only to pages on HTTPS or localhost. Files still work.");
   }
-  const media = await navigator.mediaDevices
-    .getUserMedia({ audio: { channelCount: 1, echoCancellation: false, noiseSuppression: false } })
-    .catch((error) => {
-      throw new Error(CAUSES[error.name] ?? `The microphone did not open: ${error.message}`);
-    });
-  const [track] = media.getAudioTracks();
+  // The worklet loads first, so that no word is lost once the microphone is open.
+  let context = await withWorklet(new AudioContext({ sampleRate: 16000 }));
+  let track = null;
+  const close = () => {
+    track?.stop();
+    if (context.state !== "closed") context.close();
+  };
   try {
-    const source = connect(media);
-    const { context } = source;
-    await context.audioWorklet.addModule(new URL("capture.js", import.meta.url));
-    const capture = new AudioWorkletNode(context, "capture", {
-      numberOfOutputs: 0,
-      channelCount: 1,
-      channelCountMode: "explicit",
+    const media = await navigator.mediaDevices.getUserMedia({
+      audio: { channelCount: 1, echoCancellation: false, noiseSuppression: false },
     });
-    capture.port.onmessage = ({ data }) => onBlock(data);
+    [track] = media.getAudioTracks();
     track.onended = onEnded;
-    await context.resume();
+    let source;
+    try {
+      source = context.createMediaStreamSource(media);
+    } catch {
+      context.close(); // 16 kHz saves bandwidth, but some browsers cannot resample a microphone
+      context = await withWorklet(new AudioContext());
+      source = context.createMediaStreamSource(media);
+    }
+    const mono = { numberOfOutputs: 0, channelCount: 1, channelCountMode: "explicit" };
+    const capture = new AudioWorkletNode(context, "capture", mono);
+    capture.port.onmessage = ({ data }) => track.readyState === "live" && onBlock(data);
     source.connect(capture);
-    const close = () => {
-      capture.port.onmessage = null;
-      track.stop();
-      if (context.state !== "closed") context.close();
-    };
+    context.resume();
     return { sampleRate: context.sampleRate, close };
   } catch (error) {
-    track.stop();
-    throw error;
+    close();
+    throw new Error(CAUSES[error.name] ?? `The microphone did not open: ${error.message}`);
   }
 }
 
-function connect(media) {
-  // 16 kHz saves bandwidth, but some browsers cannot resample a microphone.
-  const context = new AudioContext({ sampleRate: 16000 });
-  try {
-    return context.createMediaStreamSource(media);
-  } catch {
-    context.close();
-    return new AudioContext().createMediaStreamSource(media);
-  }
+async function withWorklet(context) {
+  await context.audioWorklet.addModule(new URL("capture.js", import.meta.url));
+  return context;
 }

@@ -1,6 +1,6 @@
 // The words on the page. Whatever the server sends is set as text, never as markup.
 
-const DOUBTFUL_BELOW = 0.6;
+const DOUBTFUL_BELOW = 0.5;
 
 export function clock(seconds) {
   const [hours, minutes] = [Math.floor(seconds / 3600), Math.floor(seconds / 60) % 60];
