@@ -6,6 +6,7 @@ python benchmarks/step.py [--short]
 import os
 
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 import argparse
 import importlib.util

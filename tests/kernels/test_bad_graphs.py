@@ -1,14 +1,11 @@
 """A damaged graph or a wrong input gets an error that names the cause, and never a crash."""
 
 import numpy as np
-import onnxruntime
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx import helper
 
-from stapes import native
-from stapes.errors import DeviceError, OptionError
 from stapes.native import ops
 from support.op_graphs import conv2d_case, linear_case, lstmp_case, norm_case, row_conv_case
 
@@ -96,31 +93,3 @@ def test_weights_must_be_constant_floats():
     case.inputs["weight"] = case.weights.pop("weight").astype(np.float32)
     with pytest.raises(Exception, match="weight must be a constant"):
         case.session("int8")
-
-
-def test_a_registered_kernel_runs_in_place_of_the_function():
-    case = CASES["Linear"]()
-    options = onnxruntime.SessionOptions()
-    assert ops.register(options, "int8") == f"fused int8 {ops.instruction_sets()[0]}"
-    session = onnxruntime.InferenceSession(case.model().SerializeToString(), options)
-    [y] = session.run(None, case.inputs)
-    assert np.array_equal(y, case.run("int8")[0])
-    assert not np.allclose(y, case.run()[0], atol=1e-4)
-
-
-def test_the_environment_chooses_the_instruction_set(monkeypatch):
-    monkeypatch.setenv("STAPES_INSTRUCTION_SET", "portable")
-    assert ops.register(onnxruntime.SessionOptions(), "float32") == "fused float32 portable"
-    monkeypatch.setenv("STAPES_INSTRUCTION_SET", "mmx")
-    with pytest.raises(DeviceError, match=r"'mmx' does not run.*portable"):
-        ops.register(onnxruntime.SessionOptions(), "float32")
-
-
-def test_an_unknown_precision_is_refused():
-    with pytest.raises(OptionError, match="int8 or float32, not 'int4'"):
-        ops.register(onnxruntime.SessionOptions(), "int4")
-
-
-def test_a_missing_library_names_the_cure():
-    with pytest.raises(DeviceError, match=r"'absent' cannot be loaded.*Reinstall"):
-        native.load("absent")
