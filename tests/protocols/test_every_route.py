@@ -9,10 +9,13 @@ import pytest
 from websockets.exceptions import InvalidStatus
 
 from stapes.audio.resample import resample
+from stapes.errors import ModelError
+from stapes.refine.models import prepare
 from support.dialects import BEARER, ask_wyoming, converse, open_socket, pieces, wyoming_audio
 from support.recordings import wav
 from support.server import PATIENCE, Server, transcript
 
+WHISPER = "openai/whisper-tiny"
 RATE = 24000  # the only one that OpenAI's Realtime API has
 
 
@@ -35,37 +38,40 @@ def native_upload(server, http, audio):
     return http.post("/v1/transcribe", content=wav(audio, RATE)).json()["text"]
 
 
-def deepgram_live(server, http, audio):
-    path = f"/v1/listen?encoding=linear16&sample_rate={RATE}"
+def deepgram_live(server, http, audio, query=""):
+    path = f"/v1/listen?encoding=linear16&sample_rate={RATE}&{query}"
     (*results, _), _ = converse(server, path, *pieces(audio), {"type": "CloseStream"})
     return " ".join(result["channel"]["alternatives"][0]["transcript"] for result in results)
 
 
-def deepgram_prerecorded(server, http, audio):
-    results = http.post("/v1/listen", content=wav(audio, RATE)).json()["results"]
+def deepgram_prerecorded(server, http, audio, query=""):
+    results = http.post(f"/v1/listen?{query}", content=wav(audio, RATE)).json()["results"]
     return results["channels"][0]["alternatives"][0]["transcript"]
 
 
-def vosk(server, http, audio):
+def vosk(server, http, audio, query=""):
     config = {"config": {"sample_rate": RATE}}
-    replies, _ = converse(server, "/", config, *pieces(audio, 8000), {"eof": 1})
+    replies, _ = converse(server, f"/?{query}", config, *pieces(audio, 8000), {"eof": 1})
     return " ".join(reply["text"] for reply in replies if reply.get("text"))
 
 
-def sherpa_onnx(server, http, audio):
+def sherpa_onnx(server, http, audio, query=""):
     samples = resample(np.frombuffer(audio, "<i2") / np.float32(32768), RATE, 16000).tobytes()
-    replies, _ = converse(server, "/", *pieces(samples), "Done", is_last=lambda r: r == "Done!")
+    replies, _ = converse(
+        server, f"/?{query}", *pieces(samples), "Done", is_last=lambda r: r == "Done!"
+    )
     return " ".join(r["text"] for r in replies[:-1] if r["is_final"] and r["text"])
 
 
-def openai_upload(server, http, audio):
-    return http.post("/v1/audio/transcriptions", files={"file": wav(audio, RATE)}).json()["text"]
+def openai_upload(server, http, audio, query=""):
+    path = f"/v1/audio/transcriptions?{query}"
+    return http.post(path, files={"file": wav(audio, RATE)}).json()["text"]
 
 
-def openai_realtime(server, http, audio):
+def openai_realtime(server, http, audio, query=""):
     replies, _ = converse(
         server,
-        "/v1/realtime?intent=transcription",
+        f"/v1/realtime?intent=transcription&{query}",
         {"type": "input_audio_buffer.append", "audio": base64.b64encode(audio).decode()},
         {"type": "input_audio_buffer.commit"},
         {"type": "input_audio_buffer.clear"},
@@ -87,6 +93,38 @@ def test_the_same_words(route, server, http, audio, expect):
     expected = expect(audio, sample_rate=RATE, format=route in FORMATTED)
     assert len(expected.words) > 20
     assert route(server, http, audio) == expected.text
+
+
+@pytest.fixture(scope="module")
+def refining():
+    try:
+        prepare(WHISPER)
+    except ModelError as error:
+        if "fetching it failed" not in str(error):
+            raise
+        pytest.skip(str(error))
+    with (
+        Server("--refine", WHISPER, "--wyoming-port", 0) as server,
+        httpx.Client(base_url=server.http, timeout=PATIENCE) as http,
+    ):
+        yield server, http
+
+
+@pytest.mark.parametrize(
+    "route", [deepgram_live, deepgram_prerecorded, vosk, sherpa_onnx, *FORMATTED]
+)
+def test_the_second_pass_and_opting_out(route, refining, audio, expect):
+    def refined_finals():
+        return sum(n for name, n in server.metrics().items() if '"refined"' in name)
+
+    (server, http), first_sentence = refining, audio[: int(3.2 * RATE) * 2]
+    before = refined_finals()
+    assert route(server, http, first_sentence).startswith("He was not")
+    assert (after := refined_finals()) > before
+    if route is not wyoming:
+        expected = expect(first_sentence, sample_rate=RATE, format=route in FORMATTED)
+        assert route(server, http, first_sentence, "refine=false") == expected.text
+        assert refined_finals() == after
 
 
 @pytest.mark.parametrize("path", ["/", "/vosk", "/sherpa-onnx", "/v1/listen", "/v1/realtime"])

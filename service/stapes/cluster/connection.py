@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from stapes.errors import OptionError
+from stapes.errors import OptionError, StapesError
 
 _LOCAL = "local"
 _STARTED_MARK = "ray/ray_current_cluster"  # left by `ray start`
@@ -59,16 +59,19 @@ def _start(home: str, cpus: int | None) -> None:
     # runs, unless this file in its home folder says so.
     Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
     workers_home = {"env_vars": {"HOME": str(Path.home())}}
-    with _environment({"HOME": home, "PYTHONUSERBASE": site.getuserbase()}):
-        ray.init(
-            _LOCAL,
-            num_cpus=cpus,
-            resources={"TPU": 0},  # a TPU's type, too, comes from a metadata service
-            include_dashboard=False,
-            runtime_env=workers_home,
-            logging_level=logging.ERROR,
-            log_to_driver=False,
-        )
+    try:
+        with _environment({"HOME": home, "PYTHONUSERBASE": site.getuserbase()}):
+            ray.init(
+                _LOCAL,
+                num_cpus=cpus,
+                resources={"TPU": 0},  # a TPU's type, too, comes from a metadata service
+                include_dashboard=False,
+                runtime_env=workers_home,
+                logging_level=logging.ERROR,
+                log_to_driver=False,
+            )
+    except Exception as error:  # Ray raises nothing more specific
+        raise StapesError(f"Ray did not start on this machine: {error}") from error
 
 
 @contextlib.contextmanager

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import msgspec
+from starlette.requests import HTTPConnection
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from stapes.errors import OptionError
@@ -76,6 +77,12 @@ def pause_ms(name: str, asked: int, warnings: list[str]) -> int:
     if asked < SHORTEST_PAUSE_MS:
         warnings.append(f"{name} is raised to {SHORTEST_PAUSE_MS} ms")
     return max(asked, SHORTEST_PAUSE_MS)
+
+
+def refine(connection: HTTPConnection) -> bool | None:
+    """`?refine=false` is how any client opts out of the second pass."""
+    text = connection.query_params.get("refine")
+    return typed("refine", text, bool) if text else None
 
 
 def language_of(model: Model) -> str | None:

@@ -95,6 +95,7 @@ def read_query(pairs: Iterable[tuple[str, str]], service: Service, *, live: bool
         partial_words=interim,
         progress=utterance_end_ms > 0,
         speech_events=live,
+        refine=query.switch("refine") if "refine" in query.left else None,
         format=smart or punctuate or numerals or paragraphs,
     )
     tags = query.all("tag")

@@ -72,7 +72,7 @@ class _Answer(Response):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         most_fields = self._service.settings.max_hotwords + 100
         async with self._request.form(max_fields=most_fields) as form:
-            order = read_order(form, self._service)
+            order = read_order(form, self._service, borrowed.refine(self._request))
             if order.streamed:
                 return await self._stream(order, send)
             upload = await self._service.transcribe(order.file, order.options)
@@ -116,7 +116,7 @@ class _Answer(Response):
         await send({"type": "http.response.body", "body": b"data: [DONE]\n\n"})
 
 
-def read_order(form: FormData, service: Service) -> Order:
+def read_order(form: FormData, service: Service, refine: bool | None) -> Order:
     file = form.get("file")
     if not isinstance(file, UploadFile):
         raise OptionError("send the recording as the part `file` of a multipart form")
@@ -146,7 +146,9 @@ def read_order(form: FormData, service: Service) -> Order:
     if streamed and response_format not in ("json", "text"):
         raise OptionError("stream=true needs the response_format json or text")
 
-    stream = StreamOptions(hotwords=fields.pop("keywords", []), format=True, partials=False)
+    stream = StreamOptions(
+        hotwords=fields.pop("keywords", []), format=True, partials=False, refine=refine
+    )
     if pause := take(name := "chunking_strategy[silence_duration_ms]", ""):
         asked = borrowed.typed(name, pause, int)
         stream = stream.updated(endpoint_ms=borrowed.pause_ms(name, asked, warnings))

@@ -146,7 +146,9 @@ class _Connection:
         header = websocket.headers.get("openai-beta", "")
         beta = "realtime=v1" in header or "openai-beta.realtime-v1" in self._offered
         self._id, self._turns = _new_id("sess"), Turns(beta=beta)
-        self._settings = RealtimeSettings(beta=beta, model=websocket.query_params.get("model"))
+        self._settings = RealtimeSettings(
+            beta=beta, model=websocket.query_params.get("model"), refine=borrowed.refine(websocket)
+        )
         self._wanted = self._settings  # differs until a stream has opened with it
         self._request: Message = {}  # the client's event that the next stream answers
         self._accepted = self._has_audio = self._clearing = False

@@ -22,6 +22,7 @@ _FROM_BETA = {beta: name for name, (_, _, beta) in _FORMATS.items()}
 class RealtimeSettings:
     beta: bool
     model: str | None = None
+    refine: bool | None = None
     language: str | None = None
     keywords: tuple[str, ...] = ()
     format: str = "audio/pcm"
@@ -39,6 +40,7 @@ class RealtimeSettings:
             speech_events=self.automatic,
             partials=False,
             format=True,
+            refine=self.refine,
         )
         return SessionOptions(
             protocol="openai_realtime", stream=stream, model=self.model, any_model=True

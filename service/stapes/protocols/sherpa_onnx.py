@@ -29,7 +29,12 @@ async def serve(websocket: WebSocket, first: str | bytes, silence: int = 0) -> N
     """`silence` counts the zero bytes that came before `first`."""
     service, results = service_of(websocket), Results()
     rate = service.model().recognizer.sample_rate
-    stream = StreamOptions(encoding="pcm_f32le", sample_rate=rate, partial_words=True)
+    stream = StreamOptions(
+        encoding="pcm_f32le",
+        sample_rate=rate,
+        partial_words=True,
+        refine=borrowed.refine(websocket),
+    )
     async with service.open(SessionOptions(protocol="sherpa_onnx", stream=stream)) as session:
         session.feed(_read(websocket, session, first, silence))
         async for _, event in session:

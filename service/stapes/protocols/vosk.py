@@ -28,7 +28,7 @@ async def serve(websocket: WebSocket, first: str | bytes, silence: int = 0) -> N
     while isinstance(first, str) and "config" in (request := borrowed.read_object(first)):
         config |= borrowed.typed("config", request["config"], dict[str, Any])
         first = await borrowed.receive_in_time(websocket)
-    options = read_config(config)
+    options = read_config(config, borrowed.refine(websocket))
     replies = Replies(
         with_alternatives=options.stream.alternatives > 0,
         with_words=borrowed.typed("words", config.get("words", True), bool),
@@ -42,12 +42,13 @@ async def serve(websocket: WebSocket, first: str | bytes, silence: int = 0) -> N
     await websocket.close()
 
 
-def read_config(config: dict[str, Any]) -> SessionOptions:
+def read_config(config: dict[str, Any], refine: bool | None) -> SessionOptions:
     phrases = borrowed.typed("phrase_list", config.get("phrase_list") or [], list[str])
     stream = StreamOptions().updated(
         sample_rate=borrowed.typed("sample_rate", config.get("sample_rate", 8000), float),
         alternatives=borrowed.typed("max_alternatives", config.get("max_alternatives") or 0, int),
         phrases=[phrase for phrase in phrases if phrase != "[unk]"],
+        refine=refine,
     )
     # To Vosk this is a path on the server. Here it can only name a model that is loaded.
     model = borrowed.typed("model", config.get("model") or "", str)
