@@ -22,6 +22,13 @@ def test_the_lexicon_mends_a_wrong_unit(speaker):
     assert speaker.hear("good mornjng to you").text == "good morning to you"
 
 
+def test_token_scores_tip_a_close_call(marked):
+    outputs = (marked.say("the cat") + marked.say("the mat")) / 2
+    for letter, expected in (("c", "the cat"), ("m", "the mat")):
+        scores = [5.0 * (token == letter) for token in MARKED]
+        assert Speaker(marked.folder, MARKED, token_scores=scores).hear(outputs).text == expected
+
+
 def test_a_space_token_is_evidence_of_a_word_boundary(tmp_path):
     write_language(tmp_path, SPACED, "in to\ninto\n")
     speaker = Speaker(tmp_path, SPACED)
@@ -32,8 +39,8 @@ def test_an_unpruned_search_finds_what_trying_every_sentence_does(tmp_path):
     torch = pytest.importorskip("torch")
     tokens = ("<blank>", "a", "b", "a_", "b_")
     write_language(tmp_path, tokens, "a ab bb\nab a\nbb bb a\naab a\n")
-    weights = {"lm_weight": 1.0, "word_score": -0.5, "blank_penalty": 0.0, "beam": 25}
-    speaker = Speaker(tmp_path, tokens, **weights, max_hypotheses=2000, sentence_pause=100)
+    weights = {"lm_weight": 1.0, "word_score": -0.5, "blank_penalty": 0.0, "word_end_doubt": 0.0}
+    speaker = Speaker(tmp_path, tokens, **weights, beam=25, max_hypotheses=2000, sentence_pause=100)
     language = speaker.search.language
     sentences = [
         words for n in range(6) for words in itertools.product(["a", "ab", "bb", "aab"], repeat=n)
@@ -141,6 +148,13 @@ def test_a_muddled_word_is_less_sure_than_its_neighbours(marked):
     assert min(words, key=lambda word: word.confidence).word == "sat"
 
 
+def test_a_word_with_an_equal_rival_has_half_the_support_long_after(tmp_path):
+    write_language(tmp_path, MARKED, "a pair sat on the red mat\na pear sat on the red mat\n")
+    beam = Speaker(tmp_path, MARKED).hear("a pair sat on the red mat").beam
+    supports = beam.supports(beam.links(), ending=True)
+    assert supports == pytest.approx([1, 0.5, 1, 1, 1, 1, 1], abs=0.02)
+
+
 def test_alternatives_differ_early_in_the_utterance_and_change_no_word(speaker):
     said = "a pair sat on the mat the dog sat on the log"
     decision = speaker.hear(said, alternatives=3).finalize()
@@ -183,6 +197,7 @@ def test_a_cut_off_or_newer_state_is_refused(marked):
     [
         (SPACED, {}, "other tokens"),
         (MARKED, {"beam": "wide"}, r"search\.beam"),
+        (MARKED, {"token_scores": [1.0]}, r"search\.token_scores"),
         (MARKED, {"confidence": {"luck": 1}}, r"search\.confidence"),
         (MARKED, {"lexicon": "../lexicon.bin"}, "a file in the bundle"),
         (MARKED, {"ngrams": "absent.bin"}, "cannot be read"),

@@ -25,11 +25,12 @@ from stapes.bundle import Bundle
 from stapes.language.text import spoken_words
 from stapes.search import SearchOptions, SearchSource, confidence
 from stapes.search.beam import BeamSearch, BeamState
-from stapes.search.weights import Weights
+from stapes.search.weights import LARGEST_TOKEN_SCORE, Weights
 from stapes_models.word_truth import aligned_times, matches, roc_area
 
 STEPS = {"lm_weight": 0.3, "word_score": 1.0, "blank_penalty": 0.7}
 ALIGNED_RECORDINGS = 40
+RARE_TOKEN_SHARE = 3e-4
 RIDGE = 1.0
 
 Settings = dict[str, Any]
@@ -85,6 +86,20 @@ class Trials:
         return float(frames * self._frame_seconds)
 
 
+def score_tokens(trials: Trials, settings: Settings) -> Settings:
+    """Each token's rarity, with which the search undoes the network's liking for common ones."""
+    outputs = np.concatenate([heard.outputs for heard in itertools.chain(*trials.sets)])
+    chances = np.exp(outputs - outputs.max(axis=1, keepdims=True))
+    shares = (chances / chances.sum(axis=1, keepdims=True)).sum(axis=0, dtype=np.float64)
+    shares[shares.argmax()] = 0  # the blank, which has its own penalty
+    shares /= shares.sum()
+    rarity = -np.log(shares + RARE_TOKEN_SHARE)
+    scores = (rarity - rarity @ shares).clip(-LARGEST_TOKEN_SCORE, LARGEST_TOKEN_SCORE) * (
+        shares > 0
+    )
+    return settings | {"token_scores": scores.round(2).tolist()}
+
+
 def fit_weights(trials: Trials, settings: Settings) -> Settings:
     """Fits a quadratic to the error around the present weights, which averages out its noise."""
     centre = np.array([settings.get(name, getattr(Weights, name)) for name in STEPS])
@@ -110,7 +125,9 @@ def fit_confidence(trials: Trials, settings: Settings) -> Settings:
     rows, truth = [], []
     recordings = list(itertools.chain(*trials.sets))
     for heard, state in zip(recordings, trials.search(settings, recordings), strict=True):
-        rows += confidence.features(state.beam.links(state.beam.endings()[0][1]))
+        _, best = state.beam.endings()[0]
+        links = state.beam.links(best)
+        rows += confidence.features(links, state.beam.supports(links, best, ending=True))
         words = [word.word for word in state.finalize().words]
         truth += [place is not None for place in matches(heard.text, words)]
     features, weights = np.array(rows), np.zeros(len(confidence.DEFAULT_WEIGHTS))
@@ -163,6 +180,8 @@ def main() -> None:
     settings = dict(bundle.manifest.search)
     trials = Trials(bundle, options.manifests, options.every)
     report(trials, settings, "before")
+    if options.rounds:
+        settings = score_tokens(trials, settings)
     for number in range(options.rounds):
         settings = fit_weights(trials, settings)
         report(trials, settings, f"round {number + 1}")

@@ -6,6 +6,7 @@
 
 enum { CANDIDATES_PER_HYPOTHESIS = 8, BINS = 512, BIN_SHIFT = 20 };
 #define LEAST_LOG_PROBABILITY (-25.0f) /* so that no frame can empty the beam */
+#define NEGLIGIBLE_SHARE 1e-3f
 #define BEAM_RELAXATION 0.25f
 #define STALL_FACTOR 0.3f /* for each frame of a long pause inside a word */
 
@@ -15,6 +16,7 @@ typedef struct {
     float lead; /* the largest contribution, whose past it takes */
     uint32_t node, token, context_key, text;
     uint32_t parent;
+    Support support;
     enum { STAYS, SEPARATES, ENTERS_UNIT, ENDS_WORD, ENDS_SENTENCE } move;
     uint32_t word; /* these three are set when a word or a sentence ends */
     float language;
@@ -25,7 +27,8 @@ typedef struct {
     const Model *model;
     Stream *stream;
     Context sentence_start;
-    float *probabilities, blank, best_unit;
+    float *probabilities, *scores; /* of each token: the network's, and with the model's factors */
+    float best_unit;
     float best, threshold;
     Hypothesis *parents;
     Candidate *candidates;
@@ -44,13 +47,15 @@ static void read_outputs(Frame *frame, const float *outputs) {
                                         : (token == model->blank ? 0 : -INFINITY);
         sum += probabilities[token] = expf(larger(score, LEAST_LOG_PROBABILITY));
     }
+    for (uint32_t token = 0; token < model->token_count; token++) probabilities[token] /= sum;
     frame->best_unit = 0;
     for (uint32_t token = 0; token < model->token_count; token++) {
-        probabilities[token] /= sum;
-        if (token != model->blank && probabilities[token] > frame->best_unit)
-            frame->best_unit = probabilities[token];
+        float score = probabilities[token];
+        if (model->twins[token] != NONE)
+            score += model->twin_share * probabilities[model->twins[token]];
+        frame->scores[token] = score *= model->token_factors[token];
+        if (token != model->blank) frame->best_unit = larger(score, frame->best_unit);
     }
-    frame->blank = probabilities[model->blank] * model->blank_factor;
 }
 
 static inline uint32_t mix(uint32_t a, uint32_t b) {
@@ -58,14 +63,33 @@ static inline uint32_t mix(uint32_t a, uint32_t b) {
     return hash ^ hash >> 15;
 }
 
+static Recent recent_of(const Frame *frame, const Candidate *candidate) {
+    return recent_words(frame->stream, frame->parents[candidate->parent].link,
+                        candidate->move == ENDS_WORD ? candidate->word : NONE);
+}
+
+static Support merged_support(const Frame *frame, const Candidate *winner, const Candidate *loser) {
+    float lost = loser->blank + loser->unit, share = lost / (lost + winner->blank + winner->unit);
+    Support merged = winner->support, rival = loser->support;
+    if (share < NEGLIGIBLE_SHARE) return merged;
+    if (winner->text != loser->text) {
+        Recent own = recent_of(frame, winner), other = recent_of(frame, loser);
+        rival = support_from(&own, &other, &loser->support);
+    }
+    for (int i = 0; i < RECENT; i++) merged.of[i] += share * (rival.of[i] - merged.of[i]);
+    return merged;
+}
+
 /* Paths with the same words add up. Of those that only share their future, the best goes on. */
-static void merge(Candidate *known, const Candidate *offer) {
-    bool same_words = known->text == offer->text;
+static void merge(const Frame *frame, Candidate *known, const Candidate *offer) {
+    bool same_words = known->text == offer->text, wins = offer->lead > known->lead;
     float blank = same_words ? known->blank + offer->blank : larger(known->blank, offer->blank);
     float unit = same_words ? known->unit + offer->unit : larger(known->unit, offer->unit);
-    if (offer->lead > known->lead) *known = *offer;
+    Support support = merged_support(frame, wins ? offer : known, wins ? known : offer);
+    if (wins) *known = *offer;
     known->blank = blank;
     known->unit = unit;
+    known->support = support;
 }
 
 static inline void propose(Frame *frame, Candidate *offer) {
@@ -88,7 +112,7 @@ static inline void propose(Frame *frame, Candidate *offer) {
         Candidate *known = frame->candidates + *number - 1;
         if (known->node == offer->node && known->context_key == offer->context_key &&
             known->token == offer->token && (known->text & variant_mask) == variant) {
-            merge(known, offer);
+            merge(frame, known, offer);
             return;
         }
     }
@@ -114,6 +138,7 @@ static void end_word(Frame *frame, const Hypothesis *parent, Candidate offer, ui
     offer.unit *= language_factor(model, offer.language, model->word_score);
     offer.move = ENDS_WORD;
     offer.word = word;
+    offer.support = (Support){{1, parent->support.of[0], parent->support.of[1]}};
     offer.text = mix(parent->text, word);
     offer.context_key = context_key(&offer.context);
     propose(frame, &offer);
@@ -140,7 +165,7 @@ static void descend(Frame *frame, Candidate offer, uint32_t from, float factor) 
         if (best_case * lookahead <= frame->threshold) break;
         uint32_t token = node_token(nodes[child]);
         if (token >= model->token_count) continue;
-        float score = (token == parent->token ? from_blank : from_any) * frame->probabilities[token];
+        float score = (token == parent->token ? from_blank : from_any) * frame->scores[token];
         if (score * lookahead <= frame->threshold) continue;
         offer.token = token;
         if (node_child_count(nodes[child])) {
@@ -169,13 +194,14 @@ static void expand(Frame *frame, uint32_t index) {
     const Stream *stream = frame->stream;
     const Hypothesis *parent = frame->parents + index;
     Candidate offer = {
-        .blank = total(parent) * frame->blank,
-        .unit = parent->unit * frame->probabilities[parent->token],
+        .blank = total(parent) * frame->scores[model->blank],
+        .unit = parent->unit * frame->scores[parent->token],
         .node = parent->node,
         .token = parent->token,
         .context_key = context_key(&parent->context),
         .text = parent->text,
         .parent = index,
+        .support = parent->support,
         .move = STAYS,
     };
     uint32_t idle = stream->progress.frames - parent->evidence.last;
@@ -186,7 +212,7 @@ static void expand(Frame *frame, uint32_t index) {
     if (!parent->evidence.units && model->separator != NONE && parent->token != model->separator) {
         Candidate separated = offer;
         separated.blank = 0;
-        separated.unit = total(parent) * frame->probabilities[model->separator];
+        separated.unit = total(parent) * frame->scores[model->separator];
         separated.token = model->separator;
         separated.move = SEPARATES;
         propose(frame, &separated);
@@ -236,6 +262,8 @@ static void adopt(const Frame *frame, const Candidate *candidate, float best, fl
     child->node = candidate->node;
     child->token = candidate->token;
     child->text = candidate->text;
+    float retired_support = child->support.of[RECENT - 1];
+    child->support = candidate->support;
 
     Evidence *evidence = &child->evidence;
     float share = (candidate->blank + candidate->unit) / sum;
@@ -254,7 +282,9 @@ static void adopt(const Frame *frame, const Candidate *candidate, float best, fl
     if (candidate->move >= ENDS_WORD) child->context = candidate->context;
     if (candidate->move == ENDS_WORD) {
         stream->links[progress->link_count] = (Link){
-            child->link, candidate->word, child->text, *evidence, candidate->language, share};
+            child->link,         candidate->word, child->text,     *evidence,
+            candidate->language, share,           retired_support,
+        };
         child->link = progress->link_count++;
         evidence->units = 0;
     }
@@ -303,12 +333,14 @@ EXPORT bool search_advance(const Model *model, Stream *const *streams, uint32_t 
     Frame frame = {
         .model = model,
         .probabilities = malloc(model->token_count * sizeof(float)),
+        .scores = malloc(model->token_count * sizeof(float)),
         .parents = malloc(most * sizeof(Hypothesis)),
         .candidates = malloc(most * CANDIDATES_PER_HYPOTHESIS * sizeof(Candidate)),
         .slots = malloc(most * CANDIDATES_PER_HYPOTHESIS * 4 * sizeof(uint16_t)),
     };
     ngram_start(model->ngrams, &frame.sentence_start);
-    bool ok = frame.probabilities && frame.parents && frame.candidates && frame.slots;
+    bool ok =
+        frame.probabilities && frame.scores && frame.parents && frame.candidates && frame.slots;
     for (uint32_t row = 0; ok && row < count; row++) {
         Stream *stream = frame.stream = streams[row];
         frame.capacity = stream->capacity * CANDIDATES_PER_HYPOTHESIS;
@@ -319,6 +351,7 @@ EXPORT bool search_advance(const Model *model, Stream *const *streams, uint32_t 
         search_status(stream, status + 3 * row);
     }
     free(frame.probabilities);
+    free(frame.scores);
     free(frame.parents);
     free(frame.candidates);
     free(frame.slots);

@@ -14,7 +14,7 @@
 /* Set in the numbers of a stream's own nodes and words, as against the lexicon's. */
 #define OWN 0x80000000u
 
-enum { ROOT = 0, MAX_HYPOTHESES = 4096 };
+enum { ROOT = 0, MAX_HYPOTHESES = 4096, RECENT = 3 };
 
 /* A trie node in 64 bits. Its cost is that of the likeliest word below it, and children are in
  * order of cost. A node without children is a word. */
@@ -28,13 +28,15 @@ static inline uint32_t node_target(Node node) { return (uint32_t)(node >> 38); }
 typedef struct {
     const Ngrams *ngrams;
     const Node *nodes;
+    const float *token_factors;
+    const uint32_t *twins; /* each token's other form, at a word's end or within it, or NONE */
     uint32_t node_count, word_count, token_count;
     uint32_t blank, separator; /* the token between words, or NONE */
     uint32_t max_hypotheses;
     uint32_t pause_frames; /* after which a new sentence may start */
     float beam;            /* the least score kept */
-    float lm_weight, word_score;
-    float blank_factor, no_separator_factor, unfinished_word_factor, unfinished_sentence_factor;
+    float lm_weight, word_score, twin_share;
+    float no_separator_factor, unfinished_word_factor, unfinished_sentence_factor;
     float lookahead[256]; /* the factor for each cost */
 } Model;
 
@@ -69,12 +71,25 @@ typedef struct {
     Evidence evidence;
     float language; /* log10 probability */
     float share;    /* of the beam, as it ended */
+    float earlier_support; /* the last value for the word RECENT places before this one */
 } Link;
+
+/* For each of a path's last words, latest first: the share of the paths merged into it that have
+ * that word too. This is the word's posterior probability, without keeping a lattice. */
+typedef struct {
+    float of[RECENT];
+} Support;
+
+/* A path's last words, latest first, then NONE. A rival may need more words for the same time. */
+typedef struct {
+    uint32_t word[RECENT + 2];
+} Recent;
 
 typedef struct {
     float blank, unit; /* the paths that now stand on blank, and on `token`, with lookahead */
     uint32_t node, token, link, text;
     Context context;
+    Support support;
     Evidence evidence; /* of the open word; no units between words */
 } Hypothesis;
 
@@ -107,6 +122,25 @@ static inline float smaller(float a, float b) { return a < b ? a : b; }
 
 static inline float total(const Hypothesis *hypothesis) {
     return hypothesis->blank + hypothesis->unit;
+}
+
+/* `newest` is a word that has no link yet, or NONE. */
+static inline Recent recent_words(const Stream *stream, uint32_t link, uint32_t newest) {
+    Recent recent = {{newest}};
+    for (int i = newest != NONE; i < RECENT + 2; i++) {
+        recent.word[i] = link == NONE ? NONE : stream->links[link].word;
+        if (link != NONE) link = stream->links[link].previous;
+    }
+    return recent;
+}
+
+/* How far a rival path bears out each of a path's last words. */
+static inline Support support_from(const Recent *own, const Recent *rival, const Support *rivals) {
+    Support support = {{0}};
+    for (int i = 0; i < RECENT; i++)
+        for (int j = RECENT + 1; j >= 0; j--)
+            if (own->word[i] == rival->word[j]) support.of[i] = j < RECENT ? rivals->of[j] : 1;
+    return support;
 }
 
 static inline float language_factor(const Model *model, float log10_probability, float extra) {

@@ -110,15 +110,34 @@ static float sentence_end(const Model *model, const Hypothesis *hypothesis) {
     return language_factor(model, score, 0);
 }
 
+static float ending_score(const Model *model, const Hypothesis *h) {
+    if (h->node != ROOT) return total(h) * model->unfinished_word_factor;
+    return total(h) * (sentence_end(model, h) + model->unfinished_sentence_factor);
+}
+
+/* The whole beam's support for a hypothesis's last words, now or if the utterance ends. */
+EXPORT void search_support(const Model *model, const Stream *stream, uint32_t hypothesis,
+                           bool ending, Support *support) {
+    Recent own = recent_words(stream, stream->hypotheses[hypothesis].link, NONE);
+    float sum = 1e-30f;
+    *support = (Support){{0}};
+    for (uint32_t index = 0; index < stream->progress.count; index++) {
+        const Hypothesis *h = stream->hypotheses + index;
+        Recent other = recent_words(stream, h->link, NONE);
+        Support from = support_from(&own, &other, &h->support);
+        float weight = ending ? ending_score(model, h) : total(h);
+        for (int i = 0; i < RECENT; i++) support->of[i] += weight * from.of[i];
+        sum += weight;
+    }
+    for (int i = 0; i < RECENT; i++) support->of[i] /= sum;
+}
+
 /* Scores each hypothesis as the utterance's last, and hashes its words. Returns how many. */
 EXPORT uint32_t search_endings(const Model *model, const Stream *stream, float *scores,
                                uint32_t *texts) {
     for (uint32_t i = 0; i < stream->progress.count; i++) {
-        const Hypothesis *h = stream->hypotheses + i;
-        float factor = h->node == ROOT ? sentence_end(model, h) + model->unfinished_sentence_factor
-                                       : model->unfinished_word_factor;
-        scores[i] = total(h) * factor;
-        texts[i] = h->text;
+        scores[i] = ending_score(model, stream->hypotheses + i);
+        texts[i] = stream->hypotheses[i].text;
     }
     return stream->progress.count;
 }
@@ -193,19 +212,26 @@ static bool valid_evidence(const Evidence *evidence) {
            within(evidence->shares, 0, 1e10f);
 }
 
+static bool valid_support(const Support *support) {
+    for (int i = 0; i < RECENT; i++)
+        if (!within(support->of[i], -1, 2)) return false;
+    return true;
+}
+
 static bool valid(const Model *model, const Stream *stream) {
     const Progress *progress = &stream->progress;
     for (const Hypothesis *h = stream->hypotheses; h < stream->hypotheses + progress->count; h++)
         if (!valid_number(h->node, model->node_count, stream->phrases.node_count) ||
             h->token >= model->token_count || (h->link != NONE && h->link >= progress->link_count) ||
             !within(h->blank, 0, 2) || !within(h->unit, 0, 2) || total(h) <= 0 ||
-            !valid_evidence(&h->evidence))
+            !valid_evidence(&h->evidence) || !valid_support(&h->support))
             return false;
     for (uint32_t i = 0; i < progress->link_count; i++) {
         const Link *link = stream->links + i;
         if (!valid_number(link->word, model->word_count, stream->phrases.word_count) ||
             (link->previous != NONE && link->previous >= i) || !valid_evidence(&link->evidence) ||
-            !within(link->language, -1e6f, 1e6f) || !within(link->share, 0, 1))
+            !within(link->language, -1e6f, 1e6f) || !within(link->share, 0, 1) ||
+            !within(link->earlier_support, -1, 2))
             return false;
     }
     return within(progress->beam, 0, 1);

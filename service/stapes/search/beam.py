@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import math
 import struct
 from collections.abc import Sequence
 from functools import lru_cache
@@ -15,19 +14,18 @@ from numpy.typing import NDArray
 from stapes.errors import ModelError, SnapshotError
 from stapes.language.files import Language
 from stapes.language.pronouncer import Alphabet, Pronouncer
-from stapes.language.trie import COST_STEP
 from stapes.search import confidence
-from stapes.search.binding import NONE, OWN, Beam, Link, Model, library
+from stapes.search.binding import OWN, Beam, Link, library
 from stapes.search.interface import Alternative, Decision, SearchSource, Word
 from stapes.search.options import SearchOptions
 from stapes.search.phrases import PhraseTrie
-from stapes.search.settings import Timing, blank_token
-from stapes.search.weights import Weights
+from stapes.search.settings import Timing
+from stapes.search.weights import NativeModel, Weights
 
 SAVED_VERSION = 1
 NBEST_VARIANTS = 16
 CACHED_PHRASE_LISTS = 16
-LEAST_LOOKAHEAD = 1e-12
+CACHED_SPELLINGS = 4096
 
 _SAVED_HEADER = struct.Struct("<II")  # the version, and the size of the first beam
 
@@ -48,7 +46,8 @@ class BeamSearch:
         )
         self.timing = Timing.read(source)
         self.confidence_weights = confidence.read_weights(source)
-        self.model = _native_model(source, language, alphabet, weights)
+        self.model = NativeModel(source, language, alphabet.separator, weights)
+        self.spelling = lru_cache(CACHED_SPELLINGS)(language.lexicon.__getitem__)
         self._advance = library(hold_gil=False).search_advance
         self._phrases = lru_cache(CACHED_PHRASE_LISTS)(
             lambda options: PhraseTrie(options, pronouncer, language.lexicon, weights)
@@ -93,38 +92,11 @@ class BeamSearch:
         return rows
 
 
-def _native_model(
-    source: SearchSource, language: Language, alphabet: Alphabet, weights: Weights
-) -> Model:
-    model = Model(
-        ngrams=language.ngrams.address,
-        nodes=language.lexicon.nodes.ctypes.data,
-        node_count=len(language.lexicon.nodes),
-        word_count=len(language.lexicon),
-        token_count=len(source.tokens),
-        blank=blank_token(source),
-        separator=NONE if alphabet.separator is None else alphabet.separator,
-        max_hypotheses=int(weights.max_hypotheses),
-        pause_frames=max(round(weights.sentence_pause / source.frame_seconds), 1),
-        beam=math.exp(-weights.beam),
-        lm_weight=weights.lm_weight,
-        word_score=weights.word_score,
-        blank_factor=math.exp(-weights.blank_penalty),
-        no_separator_factor=math.exp(-weights.no_separator_penalty),
-        unfinished_word_factor=math.exp(-weights.unfinished_word_penalty),
-        unfinished_sentence_factor=math.exp(-weights.unfinished_sentence_penalty),
-    )
-    per_cost = COST_STEP * weights.lm_weight * weights.lookahead_share
-    model.lookahead[:] = [max(math.exp(-cost * per_cost), LEAST_LOOKAHEAD) for cost in range(256)]
-    return model
-
-
 class BeamState:
     """Alternatives come from a second, wider beam, so that asking for them changes no word."""
 
     def __init__(self, search: BeamSearch, phrases: PhraseTrie, alternatives: int) -> None:
         self._search = search
-        self._lexicon = search.language.lexicon
         self._phrases = phrases
         self._alternatives = alternatives
         self.beam = Beam(search.model, phrases.native)
@@ -140,12 +112,12 @@ class BeamState:
     @property
     def text(self) -> str:
         if self._hash_of_text != self.text_hash:
-            self._text, self._hash_of_text = self._join(self.beam.links()), self.text_hash
+            self._text, self._hash_of_text = self._join(self.beam.words()), self.text_hash
         return self._text
 
     def words(self) -> tuple[Word, ...]:
         links = self.beam.links()
-        return self._timed(links, len(links))
+        return self._timed(links, self.beam.supports(links, ending=False), len(links))
 
     def finalize(self, *, settled_only: bool = False) -> Decision:
         if settled_only:
@@ -153,15 +125,15 @@ class BeamState:
             count = self._whole_phrases(links[:-1])
             if not count:
                 return Decision(())
-            until = links[count].first
+            until, supports = links[count].first, self.beam.supports(links, ending=False)
             self.beam.cut(links[count - 1], until)
         else:
             _, best = self.beam.endings()[0]
             links = self.beam.links(best)
             count = self._whole_phrases(links) if self._phrases.is_closed else len(links)
-            until = self.frames
+            until, supports = self.frames, self.beam.supports(links, best, ending=True)
             self.beam.restart(best)
-        words = self._timed(links, count)
+        words = self._timed(links, supports, count)
         alternatives = self._readings(words, until) if words and self._alternatives else ()
         if self.wide_beam:
             self.wide_beam.load(self.beam.save())
@@ -180,14 +152,17 @@ class BeamState:
     def _spelling(self, word: int) -> str:
         if word & OWN:
             return self._phrases.spellings[word - OWN]
-        return "" if self._phrases.is_closed else self._lexicon[word]
+        return "" if self._phrases.is_closed else self._search.spelling(word)
 
-    def _join(self, links: Sequence[Link]) -> str:
-        return " ".join(filter(None, [self._spelling(link.word) for link in links]))
+    def _join(self, words: Sequence[int]) -> str:
+        spelling = self._spelling if self._phrases.spellings else self._search.spelling
+        return " ".join(filter(None, map(spelling, words)))
 
-    def _timed(self, links: Sequence[Link], count: int) -> tuple[Word, ...]:
+    def _timed(
+        self, links: Sequence[Link], supports: Sequence[float], count: int
+    ) -> tuple[Word, ...]:
         limits = [link.first for link in links[1:]] + [self.frames]
-        chances = confidence.confidences(links, self._search.confidence_weights)
+        chances = confidence.confidences(links, supports, self._search.confidence_weights)
         return tuple(
             Word(spelling, *self._search.timing.span(link.first, link.last, limit), chance)
             for link, limit, chance in zip(links[:count], limits, chances, strict=False)
@@ -202,7 +177,7 @@ class BeamState:
                 links = [link for link in self.wide_beam.links(hypothesis) if link.last < until]
                 if self._phrases.is_closed:
                     links = links[: self._whole_phrases(links)]
-                if text := self._join(links):
+                if text := self._join([link.word for link in links]):
                     scores[text] = scores.get(text, 0.0) + score
         committed, top = " ".join(word.word for word in words), max(scores.values(), default=0.0)
         scores.pop(committed, None)

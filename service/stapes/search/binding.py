@@ -13,6 +13,7 @@ NONE = 0xFFFFFFFF
 OWN = 0x80000000
 ROOT = 0
 MAX_HYPOTHESES = 4096
+RECENT = 3
 
 
 def _fields(kind: Any, names: str) -> tuple[tuple[str, Any], ...]:
@@ -21,10 +22,10 @@ def _fields(kind: Any, names: str) -> tuple[tuple[str, Any], ...]:
 
 class Model(ctypes.Structure):
     _fields_ = (
-        *_fields(c_void_p, "ngrams nodes"),
+        *_fields(c_void_p, "ngrams nodes token_factors twins"),
         *_fields(c_uint32, "node_count word_count token_count blank separator"),
         *_fields(c_uint32, "max_hypotheses pause_frames"),
-        *_fields(c_float, "beam lm_weight word_score blank_factor no_separator_factor"),
+        *_fields(c_float, "beam lm_weight word_score twin_share no_separator_factor"),
         *_fields(c_float, "unfinished_word_factor unfinished_sentence_factor"),
         ("lookahead", c_float * 256),
     )
@@ -45,9 +46,12 @@ class Phrases(ctypes.Structure):
 class Link(ctypes.Structure):
     _fields_ = (
         *_fields(c_uint32, "previous word text first last units"),
-        *_fields(c_float, "fit weakest shares language share"),
+        *_fields(c_float, "fit weakest shares language share earlier_support"),
     )
 
+
+_UsualLinks = Link * 64
+_LINK_FIELDS, _WORD_FIELD = ctypes.sizeof(Link) // 4, Link.word.offset // 4
 
 _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "new": (c_void_p, c_void_p, c_void_p, c_uint32),
@@ -56,6 +60,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "status": (None, c_void_p, c_void_p),
     "words": (c_uint32, c_void_p, c_uint32, c_void_p, c_uint32),
     "endings": (c_uint32, c_void_p, c_void_p, c_void_p, c_void_p),
+    "support": (None, c_void_p, c_void_p, c_uint32, c_bool, c_void_p),
     "restart": (None, c_void_p, c_void_p, c_uint32),
     "cut": (None, c_void_p, c_uint32, c_uint32),
     "save": (c_size_t, c_void_p, c_void_p, c_size_t),
@@ -99,12 +104,29 @@ class Beam:
         return status[:]
 
     def links(self, hypothesis: int = 0) -> list[Link]:
-        links = (Link * 32)()
+        links, count = self._read(hypothesis)
+        return links[:count]
+
+    def words(self) -> list[int]:
+        """The best path's word numbers, without the cost of an object for each link."""
+        links, count = self._read(0)
+        fields = memoryview(links).cast("B").cast("I")
+        return fields[_WORD_FIELD : count * _LINK_FIELDS : _LINK_FIELDS].tolist()
+
+    def _read(self, hypothesis: int) -> tuple[ctypes.Array[Link], int]:
+        links = _UsualLinks()
         count = self._library.search_words(self.handle, hypothesis, links, len(links))
         if count > len(links):
             links = (Link * (1 << count.bit_length()))()
             self._library.search_words(self.handle, hypothesis, links, len(links))
-        return links[:count]
+        return links, count
+
+    def supports(self, links: list[Link], hypothesis: int = 0, *, ending: bool) -> list[float]:
+        """The posterior probability of each of a hypothesis's words."""
+        recent = (c_float * RECENT)()
+        self._library.search_support(self._model, self.handle, hypothesis, ending, recent)
+        settled = [link.earlier_support for link in links[RECENT:]]
+        return settled + recent[: len(links)][::-1]
 
     def endings(self) -> list[tuple[float, int]]:
         """For each different text, best first: its score as an ending, and its best hypothesis."""

@@ -11,20 +11,24 @@ from stapes.search.interface import SearchSource
 
 # For bundles that were never calibrated. The names are those of the manifest's search.confidence.
 DEFAULT_WEIGHTS = {
-    "bias": -1.0,
-    "fit": 0.5,
-    "weakest": 0.1,
-    "mean_share": 3.0,
-    "end_share": 0.3,
+    "bias": -0.5,
+    "support": 0.3,
+    "fit": 0.1,
+    "weakest": 0.05,
+    "mean_share": 0.5,
+    "end_share": 0.15,
     "language": 0.1,
-    "units": 0.3,
-    "pace": 0.0,
-    "previous_fit": 0.1,
-    "next_fit": 0.2,
-    "next_mean_share": 1.0,
-    "next_language": 0.0,
+    "units": 0.35,
+    "pace": -0.3,
+    "previous_fit": 0.05,
+    "next_fit": 0.05,
+    "next_mean_share": 1.5,
+    "next_language": 0.05,
+    "previous_support": 0.05,
+    "next_support": 0.05,
 }
-_NO_NEIGHBOUR = (-0.7, 0.0, 0.5, 0.0, -2.5)  # an average word
+SUPPORT_MARGIN = 0.002  # keeps the odds finite
+_NO_NEIGHBOUR = (2.0, -0.7, 0.0, 0.5, 0.0, -2.5)  # an average word
 
 
 def read_weights(source: SearchSource) -> list[float]:
@@ -39,23 +43,28 @@ def read_weights(source: SearchSource) -> list[float]:
     return [given.get(name, 0.0) for name in DEFAULT_WEIGHTS]
 
 
-def features(links: Sequence[Link]) -> list[tuple[float, ...]]:
+def features(links: Sequence[Link], supports: Sequence[float]) -> list[tuple[float, ...]]:
     """For each word of a path, in the order of the weights."""
-    own = [_NO_NEIGHBOUR, *map(_own_features, links), _NO_NEIGHBOUR]
+    own = [_NO_NEIGHBOUR, *map(_own_features, links, supports), _NO_NEIGHBOUR]
     return [
-        (1.0, *word, before[0], after[0], after[2], after[4])
+        (1.0, *word, before[1], after[1], after[3], after[5], before[0], after[0])
         for before, word, after in zip(own, own[1:], own[2:], strict=False)
     ]
 
 
-def confidences(links: Sequence[Link], weights: Sequence[float]) -> list[float]:
-    logits = (sum(w * x for w, x in zip(weights, row, strict=True)) for row in features(links))
+def confidences(
+    links: Sequence[Link], supports: Sequence[float], weights: Sequence[float]
+) -> list[float]:
+    logits = (
+        sum(w * x for w, x in zip(weights, row, strict=True)) for row in features(links, supports)
+    )
     return [round(0.5 + 0.5 * math.tanh(logit / 2), 3) for logit in logits]
 
 
-def _own_features(link: Link) -> tuple[float, ...]:
+def _own_features(link: Link, support: float) -> tuple[float, ...]:
     units, frames = max(link.units, 1), max(link.last - link.first, 0) + 1
     return (
+        _log(support + SUPPORT_MARGIN) - _log(1 - support + SUPPORT_MARGIN),
         _log(link.fit) / units,
         _log(link.weakest),
         min(link.shares / frames, 1.0),
