@@ -30,9 +30,9 @@ def test_hotwords_that_are_not_said_change_nothing(speaker):
 
 def test_the_boost_decides_how_much_evidence_a_hotword_needs(marked):
     outputs = marked.say("good morning to yuu", peak=7)
-    found = [heard(marked, outputs, hotwords=("Yuu",), hotword_boost=b) for b in (0, 0.2, 4)]
+    found = [heard(marked, outputs, hotwords=("Yuu",), hotword_boost=b) for b in (0, 0.01, 8)]
     assert ["Yuu" in text for text in found] == [False, False, True]
-    assert "Yuu" in heard(marked, outputs, hotwords=("Yuu:4",), hotword_boost=0)
+    assert "Yuu" in heard(marked, outputs, hotwords=("Yuu:8",), hotword_boost=0)
 
 
 @pytest.mark.parametrize(

@@ -43,7 +43,7 @@ def pack_model(model: NgramModel) -> tuple[dict[str, int], dict[str, NDArray[Any
     """The facts and the arrays of a model's file."""
     entry_bytes = 3 if len(model.tree[0]) <= 1 << (24 - CODE_BITS) else 4
     facts = {"order": len(model.tree), "entry_bytes": entry_bytes}
-    arrays = {}
+    arrays: dict[str, NDArray[Any]] = {}
     for depth, level in enumerate(model.tree):
         codes, probability_table = _quantize(model.probabilities[depth], 1 << CODE_BITS)
         entries = (level.words.astype("<u4") << CODE_BITS | codes).view(np.uint8).reshape(-1, 4)
@@ -160,7 +160,7 @@ class PackedModel:
         arrays = self._levels[depth]
         bits = np.unpackbits(arrays["marks"][1::2].copy().view(np.uint8), bitorder="little")
         contexts = np.flatnonzero(bits[: self.counts[depth]]).astype(np.int32)
-        sizes = np.diff(arrays["children"].astype(np.int64))
+        sizes: NDArray[np.int64] = np.diff(arrays["children"].astype(np.int64))
         if (
             len(contexts) != len(sizes)
             or (sizes < 0).any()

@@ -22,10 +22,11 @@ from stapes.search.options import Phrase, SearchOptions
 from stapes.search.weights import Weights
 
 MAX_PHRASE_WORDS = 5000  # in one stream, since pronouncing them delays its start
+BOOST_EXPONENT = 0.3  # so that only the highest boosts make a rare word certain
 
 # log10 probabilities
 RARE_WORD = -6.5
-COMMAND_START = -1.0
+COMMAND_START = -1.5
 NEXT_IN_PHRASE = -0.7
 CONTEXT_SHARE = 0.3  # of a boost, for words that are likely anyway
 
@@ -60,7 +61,7 @@ class PhraseTrie:
         start = _Step("", ())
         for phrase in phrases:
             boost = options.hotword_boost if phrase.boost is None else phrase.boost
-            gain = weights.hotword_strength * math.log2(1 + boost)
+            gain = weights.hotword_strength * boost**BOOST_EXPONENT
             if self.is_closed:
                 floor = COMMAND_START + gain - weights.hotword_strength
                 self._add(start, phrase, floor, gain * CONTEXT_SHARE)
@@ -69,7 +70,8 @@ class PhraseTrie:
         self.spellings: list[str] = []
         self.ends_phrase: list[bool] = []
         self.native = self._compile(start, lexicon)
-        self.native.lexicon_factor = math.exp(-weights.outside_phrase_penalty * self.is_closed)
+        penalty = weights.outside_phrase_penalty * options.hotword_boost if self.is_closed else 0
+        self.native.lexicon_factor = math.exp(-penalty)
 
     def _add(self, step: _Step, phrase: Phrase, floor: float, bonus: float) -> None:
         start = step

@@ -40,8 +40,8 @@ class Weights:
     unfinished_sentence_penalty: float = _between(0, 5.0, 25)
     unfinished_word_penalty: float = _between(0, 10.0, 25)
     no_separator_penalty: float = _between(0, 5.0, 25)
-    hotword_strength: float = _between(0, 3.0, 7)  # log10
-    outside_phrase_penalty: float = _between(0, 2.0, 10)
+    hotword_strength: float = _between(0, 3.5, 7)  # log10
+    outside_phrase_penalty: float = _between(0, 1.0, 5)
 
     @classmethod
     def read(cls, source: SearchSource) -> Weights:

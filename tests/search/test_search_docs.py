@@ -1,0 +1,27 @@
+import re
+from dataclasses import fields
+from pathlib import Path
+
+from stapes import Recognizer
+from stapes.search.weights import Weights
+from support.doc_examples import run_section
+
+PAGE = (Path(__file__).parents[2] / "docs" / "search.md").read_text(encoding="utf-8")
+
+
+def test_the_search_examples_run(capsys):
+    exec("\n".join(re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)), {})
+    assert capsys.readouterr().out.splitlines()[-1] == "Rather cold hearted"
+
+
+def test_every_setting_is_listed_with_its_default():
+    for setting in fields(Weights):
+        (row,) = re.findall(rf"^\| [^|]*`{setting.name}`[^|]*\| ([^|]*) \|", PAGE, re.MULTILINE)
+        assert f"{setting.default:g}" in row.split(", "), setting.name
+
+
+def test_the_language_model_example_runs(tmp_path, monkeypatch, sample_path):
+    monkeypatch.chdir(tmp_path)
+    run_section("language-model.md", "Building one")
+    heard = Recognizer("my-model", threads=1).transcribe(sample_path).text.split()
+    assert set(heard) <= {"twelve", *re.findall("[a-z]+", Path("notes.txt").read_text().lower())}
