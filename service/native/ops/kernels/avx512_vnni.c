@@ -2,12 +2,7 @@
 #include <immintrin.h>
 
 #define LANES 16
-// These versions of Clang treat the 512-bit registers as a feature of their own.
-#if defined(__clang__) && __clang_major__ >= 18 && __clang_major__ <= 21
-#define TARGET __attribute__((target("avx512f,avx512vnni,evex512")))
-#else
 #define TARGET __attribute__((target("avx512f,avx512vnni")))
-#endif
 #include "vectors.h"
 #include "x86.h"
 
