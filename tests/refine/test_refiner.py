@@ -64,7 +64,7 @@ def test_a_fragment_is_heard_after_the_start_of_its_sentence(refiner, script):
     script.readings = [reading("We went."), reading("to the sea.", 2.05)]
     stream = refiner.open()
     stream.submit(heard("we went")).result(PATIENCE)
-    assert stream.submit(heard("to the see", 1.55)).result(PATIENCE).text == "to the sea."
+    assert stream.submit(heard("to the see", 1.55)).result(PATIENCE).text == "To the sea."
     stream.submit(heard("much later", 60)).result(PATIENCE)
     assert [call["prefix"] for call in script.calls[:3]] == ["", "We went", ""]
 

@@ -48,7 +48,8 @@ class Transcriber:
         """Results in the order that they finish. A bad file is a result with an `error`."""
         waiting = iter(jobs)
         # The second pass sets the pace, so more open files would only hold more audio.
-        width = 4 if self.refiner else FILES_AT_ONCE[self.recognizer.device]
+        most = FILES_AT_ONCE[self.recognizer.device]
+        width = 2 * self.refiner.workers + 2 if self.refiner else most
         while True:
             while len(self.files) < width and (job := next(waiting, None)):
                 self.add(job)

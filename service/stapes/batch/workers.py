@@ -12,7 +12,7 @@ from multiprocessing.connection import Connection, wait
 from stapes.batch.jobs import Job, OnProgress, Result, Settings
 from stapes.errors import StapesError
 
-_JOBS_PER_WORKER, _JOBS_PER_REFINING_WORKER = 16, 2
+_JOBS_PER_WORKER, _JOBS_PER_REFINING_WORKER = 16, 8
 
 
 def run_jobs(

@@ -13,7 +13,7 @@ from typing import Self
 
 from stapes.errors import DeviceError, OptionError
 from stapes.refine.models import prepare
-from stapes.refine.rewriting import Reader, Rewriter, seconds_of
+from stapes.refine.rewriting import Reader, Rewriter, seconds_of, with_words
 from stapes.refine.whisper import Whisper
 from stapes.runtime.cpus import available_cpus
 from stapes.search.options import Phrase
@@ -260,9 +260,19 @@ class SecondPass:
             final = replace(final, audio=None)
             if self._refiner.language == "en":
                 final = format_final(final, self._mid_sentence and self.live)
+            if self.live and not self._mid_sentence:
+                final = _as_new_sentence(final)
             self._mid_sentence = not ends_sentence(final.text)
         with suppress(InvalidStateError):  # Its caller has cancelled it.
             future.set_result(final)
+
+
+def _as_new_sentence(final: Final) -> Final:
+    """Whisper may go on with a sentence whose full stop has already been sent."""
+    first, *rest = final.words
+    if not final.refined or not first.word.islower():
+        return final
+    return with_words(final, [replace(first, word=first.word.capitalize()), *rest])
 
 
 def _chosen(device: str) -> str:

@@ -96,7 +96,7 @@ class Rewriter:
         start = min(clip_of(final).start, final.start)
         end = max(clip_of(final).start + seconds_of(final), final.end)
         words = timed(with_hotwords(words, final.words, self.hotwords), final.words, start, end)
-        return _with_words(final, words)
+        return with_words(final, words)
 
     def _in_halves(self, final: Final) -> Final | None:
         """An utterance longer than the window is cut at its widest gap near the middle."""
@@ -119,7 +119,7 @@ class Rewriter:
         if not all(half.refined for half in results if half):
             return replace(final, refined=False)
         joined = [word for half in results if half for word in half.words]
-        return _with_words(final, joined) if joined else None
+        return with_words(final, joined) if joined else None
 
 
 def _shared_out(
@@ -144,7 +144,7 @@ def _shared_out(
     return shares
 
 
-def _with_words(final: Final, words: Sequence[Word]) -> Final:
+def with_words(final: Final, words: Sequence[Word]) -> Final:
     text = " ".join(word.word for word in words)
     refined = replace(
         final, text=text, start=words[0].start, end=words[-1].end, words=tuple(words), refined=True
