@@ -161,11 +161,13 @@ def fit_times(trials: Trials, settings: Settings) -> Settings:
     return settings | {name: round(float(value), 3) for name, value in offsets.items()}
 
 
-def report(trials: Trials, settings: Settings, title: str) -> None:
+def report(trials: Trials, settings: Settings, title: str) -> float:
     started = time.process_time()
-    rates = ", ".join(f"{rate:.2f}%" for rate in trials.error_rates(settings))
+    errors = trials.error_rates(settings)
+    rates = ", ".join(f"{rate:.2f}%" for rate in errors)
     speed = trials.seconds / (time.process_time() - started)
     print(f"{title}: word errors {rates}; search at {speed:.0f} times real time", flush=True)
+    return float(np.mean(errors))
 
 
 def main() -> None:
@@ -179,12 +181,14 @@ def main() -> None:
     bundle = Bundle.load(options.bundle)
     settings = dict(bundle.manifest.search)
     trials = Trials(bundle, options.manifests, options.every)
-    report(trials, settings, "before")
-    if options.rounds:
-        settings = score_tokens(trials, settings)
+    least = report(trials, settings, "before")
     for number in range(options.rounds):
-        settings = fit_weights(trials, settings)
-        report(trials, settings, f"round {number + 1}")
+        fitted = fit_weights(trials, score_tokens(trials, settings))
+        error = report(trials, fitted, f"round {number + 1}")
+        if error >= least:
+            print("no better, so the weights before it stay")
+            break
+        settings, least = fitted, error
     settings = fit_confidence(trials, settings)
     if not options.keep_times:
         settings = fit_times(trials, settings)

@@ -181,8 +181,9 @@ static void descend(Frame *frame, Candidate offer, uint32_t from, float factor) 
 
 static void end_sentence(Frame *frame, const Hypothesis *parent, Candidate offer) {
     if (offer.context_key == context_key(&frame->sentence_start)) return;
-    float score = ngram_score(frame->model->ngrams, &parent->context, BOUNDARY_WORD, &offer.context);
-    offer.blank *= language_factor(frame->model, score, 0);
+    const Model *model = frame->model;
+    float score = ngram_score(model->ngrams, &parent->context, BOUNDARY_WORD, &offer.context);
+    offer.blank *= language_factor(model, score, 0);
     offer.unit = 0;
     offer.move = ENDS_SENTENCE;
     offer.context_key = context_key(&offer.context);

@@ -40,7 +40,7 @@ typedef struct {
     float lookahead[256]; /* the factor for each cost */
 } Model;
 
-/* A word of a hotword or phrase. Its log10 probability is raised by `bonus`, to `floor` at least. */
+/* A word of a hotword or phrase. Its log10 probability gains `bonus`, and is `floor` at least. */
 typedef struct {
     uint32_t word; /* in the n-gram model */
     uint32_t next; /* the root of the words that follow, or ROOT at the phrase's end */

@@ -222,7 +222,8 @@ static bool valid(const Model *model, const Stream *stream) {
     const Progress *progress = &stream->progress;
     for (const Hypothesis *h = stream->hypotheses; h < stream->hypotheses + progress->count; h++)
         if (!valid_number(h->node, model->node_count, stream->phrases.node_count) ||
-            h->token >= model->token_count || (h->link != NONE && h->link >= progress->link_count) ||
+            h->token >= model->token_count ||
+            (h->link != NONE && h->link >= progress->link_count) ||
             !within(h->blank, 0, 2) || !within(h->unit, 0, 2) || total(h) <= 0 ||
             !valid_evidence(&h->evidence) || !valid_support(&h->support))
             return false;
@@ -247,6 +248,7 @@ EXPORT bool search_load(const Model *model, Stream *stream, const uint8_t *saved
         return false;
     size_t hypotheses = progress->count * sizeof(Hypothesis);
     memcpy(stream->hypotheses, saved + sizeof *progress, hypotheses);
-    memcpy(stream->links, saved + sizeof *progress + hypotheses, progress->link_count * sizeof(Link));
+    memcpy(stream->links, saved + sizeof *progress + hypotheses,
+           progress->link_count * sizeof(Link));
     return valid(model, stream);
 }

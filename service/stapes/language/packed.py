@@ -160,7 +160,8 @@ class PackedModel:
         arrays = self._levels[depth]
         bits = np.unpackbits(arrays["marks"][1::2].copy().view(np.uint8), bitorder="little")
         contexts = np.flatnonzero(bits[: self.counts[depth]]).astype(np.int32)
-        sizes: NDArray[np.int64] = np.diff(arrays["children"].astype(np.int64))
+        starts = arrays["children"].astype(np.int64)
+        sizes = starts[1:] - starts[:-1]
         if (
             len(contexts) != len(sizes)
             or (sizes < 0).any()
