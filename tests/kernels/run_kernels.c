@@ -61,7 +61,8 @@ static void check_products(bool int8, Stored stored, float tolerance) {
     }
 }
 
-static void elementwise(const FloatKernels *floats, Activation activation, size_t size, float *out) {
+static void elementwise(const FloatKernels *floats, Activation activation, size_t size,
+                        float *out) {
     const Cell cell = {size, weights, 0.9f, activation, activation, activation};
     const Norm norm = {size, weights, x, 1e-3f, activation.kind % 2};
     float *gates = out, *c = out + 4 * size, *m = out + 5 * size, *normalized = out + 6 * size;

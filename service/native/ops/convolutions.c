@@ -1,7 +1,7 @@
 // RowConv(x, history?, span, weight) -> y, history?
 // Conv2d(x, history?, span, weight, bias) -> y, history?
 //
-// Both run, without padding in time, over the history followed by x, which is zero outside its span.
+// Both run, without padding in time, over the history and then x, which is zero outside its span.
 #include <stdlib.h>
 #include <string.h>
 
@@ -50,7 +50,8 @@ static void keep_history(const Joined *joined, size_t stream) {
     }
 }
 
-static size_t window_count(Call *call, size_t size, size_t window, size_t stride, const char *unit) {
+static size_t window_count(Call *call, size_t size, size_t window, size_t stride,
+                           const char *unit) {
     if (size >= window) return (size - window) / stride + 1;
     fail(&call->outcome, "the filter covers %zu %s, but there are %zu", window, unit, size);
     return 0;
@@ -63,10 +64,12 @@ typedef struct {
 } RowConv;
 
 static void load_row_conv(void *memory, Load *load) {
+    RowConv *layer = memory;
     const Tensor weight = weights(load, 3, "weight", SHAPE(ANY, ANY));
-    *(RowConv *)memory = (RowConv){
-        copy_weights(load, weight), weight.shape.sizes[0], weight.shape.sizes[1], has_input(load, 1),
-    };
+    layer->weight = copy_weights(load, weight);
+    layer->taps = weight.shape.sizes[0];
+    layer->width = weight.shape.sizes[1];
+    layer->has_history = has_input(load, 1);
 }
 
 static void run_row_conv(const void *memory, Call *call) {

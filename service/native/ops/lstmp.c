@@ -49,7 +49,8 @@ static void load_lstmp(void *memory, Load *load) {
         pack_weights(load, &layer->projection, projection);
         width = layer->projection.outputs;
     }
-    pack_weights(load, &layer->recurrent, weights(load, 5, "recurrent_weight", SHAPE(width, gates)));
+    const Tensor recurrent = weights(load, 5, "recurrent_weight", SHAPE(width, gates));
+    pack_weights(load, &layer->recurrent, recurrent);
     if (has_input(load, 8)) {
         cell->peepholes = copy_weights(load, weights(load, 8, "peepholes", SHAPE(3, cell->size)));
     }
@@ -128,8 +129,8 @@ static void run_lstmp(const void *memory, Call *call) {
     const Tensor h = input(call, 1, "h", SHAPE(batch, width));
     const Tensor c = input(call, 2, "c", SHAPE(batch, cells));
     const size_t rows = smaller(PASS_ROWS, batch * frames);
-    const size_t row_bytes = larger(layer->input.row_bytes,
-                                    larger(layer->recurrent.row_bytes, layer->projection.row_bytes));
+    const size_t row_bytes =
+        larger(layer->input.row_bytes, larger(layer->recurrent.row_bytes, layer->projection.row_bytes));
     Step step = {.layer = layer, .floats = call->floats, .frames = frames, .x = x.data};
     step.spans = input(call, 3, "span", SHAPE(batch, 2)).data;
     step.y = output(call, 0, SHAPE(batch, frames, width));

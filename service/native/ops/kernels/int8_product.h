@@ -21,7 +21,8 @@ INLINE void int8_tile(const Product *product, size_t first, const int rows, size
         }
     }
 
-    _Pragma("GCC unroll 2") for (size_t k = 0; k < depth; k += INT8_DEPTH, weights += 2 * QUAD_BYTES) {
+#pragma GCC unroll 2
+    for (size_t k = 0; k < depth; k += INT8_DEPTH, weights += 2 * QUAD_BYTES) {
         prefetch(ahead);
         prefetch(ahead);
         UNROLLED for (int row = 0; row < rows; row++) {
@@ -67,13 +68,12 @@ INLINE void int8_panels(const Product *shared, const size_t tiles, const int res
 }
 
 TARGET static void multiply_int8(const Product *product) {
-    const size_t tiles = product->row_count / TILE_ROWS;
+    const size_t tiles = product->row_count / TILE_ROWS, rest = product->row_count % TILE_ROWS;
     if (product->row_count == 1) {
         int8_panels(product, 0, 1);  // One stream's frames: worth a loop with nothing else in it.
         return;
     }
-#define REST(rows) \
-    if (rows < TILE_ROWS && product->row_count % TILE_ROWS == rows) int8_panels(product, tiles, rows)
+#define REST(rows) if (rows < TILE_ROWS && rest == rows) int8_panels(product, tiles, rows)
     REST(0); REST(1); REST(2); REST(3); REST(4); REST(5); REST(6); REST(7);
 #undef REST
 }

@@ -92,8 +92,8 @@ static bool pack_int8(Matrix *matrix, Stored weights) {
             widen(weights, k * matrix->outputs + first, columns, block[k]);
         }
         choose_scales(block, matrix->depth, matrix->scales + first);
-        quantize_panel(block, matrix->depth, matrix->scales + first,
-                       (int8_t *)matrix->weights.bytes + first * matrix->depth, matrix->sums + first);
+        int8_t *bytes = (int8_t *)matrix->weights.bytes + first * matrix->depth;
+        quantize_panel(block, matrix->depth, matrix->scales + first, bytes, matrix->sums + first);
     }
     free(block);
     return allocated;
