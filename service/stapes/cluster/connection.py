@@ -4,6 +4,7 @@ import contextlib
 import importlib.util
 import logging
 import os
+import secrets
 import site
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -29,7 +30,9 @@ def connected(cpus: int | None = None) -> Iterator[None]:
         raise OptionError("Ray is not installed; in the source folder, run: pip install '.[ray]'")
     with contextlib.ExitStack() as stack:
         if address == _LOCAL:
-            stack.enter_context(_environment(_PRIVATE))  # Ray reads some of it on import
+            # Ray reads some of this on import. Left to itself, it would put its token in the
+            # home folder that only `_start` has.
+            stack.enter_context(_environment(_PRIVATE | {"RAY_AUTH_TOKEN": secrets.token_hex()}))
         import ray
 
         if not ray.is_initialized():
