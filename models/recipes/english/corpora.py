@@ -13,8 +13,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from num2words import num2words
-
+from stapes.language.numbers import spell_numbers
 from stapes_models.training.units import words_of
 
 Entries = Iterator[tuple[Path, str]]
@@ -94,12 +93,8 @@ def spoken(text: str) -> str:
     """Numbers as words, where there is one likely reading."""
 
     def read(match: re.Match[str]) -> str:
-        number, ordinal = int(match[1]), match[2]
-        if number > 100 and not 1100 <= number < 2000:
-            return "<unk>"
-        return str(
-            num2words(number, to="ordinal" if ordinal else "year" if number > 100 else "cardinal")
-        )
+        is_plain = int(match[1]) <= 100 or 1100 <= int(match[1]) < 2000
+        return spell_numbers(match[0]) if is_plain else "<unk>"
 
     return re.sub(r"(?<![\w.,$])(\d+)(st|nd|rd|th)?(?![\w%]|[.,]\d)", read, text)
 

@@ -78,12 +78,12 @@ class Augmenter:
     def _transmitted(self, power: Frames) -> Frames:
         power = power * self._colour(3)
         hertz = self._hertz()
-        if self._chance(0.15):  # a telephone line, or just 8 kHz audio
+        if self._chance(0.28):  # a telephone line, or just 8 kHz audio
             power += self._mu_law_noise(power)
-            low, high = self.random.uniform(0, 350), self.random.uniform(3400, 3950)
+            low, high = self.random.uniform(-100, 350), self.random.uniform(3400, 3950)
             loss = np.clip((hertz - high) / 5, 0, self.random.uniform(55, 110))
             power *= 10 ** -((loss + np.maximum(low - hertz, 0) / 8) / 10)
-        elif self._chance(0.15):  # a lossy codec: less treble, and weak bands dropped
+        elif self._chance(0.17):  # a lossy codec: less treble, and weak bands dropped
             power *= 10 ** -(np.clip((hertz - self.random.uniform(5000, 7800)) / 12, 0, 60) / 10)
             weak = power < power.mean(axis=1, keepdims=True) * self._decibels(-35, -20)
             power[weak & (self.random.random(power.shape, np.float32) < 0.3)] *= 0.1
