@@ -29,6 +29,7 @@ FUSED_WIDE = "stapes float32, weights stored in 32 bits"
 PYTORCH = "PyTorch nn.LSTM, float32"
 LIMIT = "int8 limit: twice NumPy's float32 matrix peak"
 PEAK_SIZE = 768
+TURN_SECONDS = 0.05
 
 Speeds = dict[str, dict[int, list[float]]]  # multiples of real time, by path, streams and repeat
 
@@ -72,32 +73,32 @@ def check_agreement(models: dict[str, Model]) -> None:
             sys.exit(f"{name} differs from {FUSED_FLOAT} by {error:.1%}")
 
 
-def seconds_per_call(call: Callable[[], object], duration: float) -> float:
+def seconds_per_call(call: Callable[[], object]) -> float:
     """The median CPU time, after calls that bring the weights back into the cache."""
     call(), call()
     times: list[float] = []
-    while sum(times) < duration or len(times) < 2:
+    while sum(times) < TURN_SECONDS or len(times) < 2:
         start = time.thread_time()
         call()
         times.append(time.thread_time() - start)
     return statistics.median(times)
 
 
-def int8_limit(duration: float) -> float:
+def int8_limit() -> float:
     """AVX2 multiplies bytes at twice the rate of floats. VNNI and NEON's dot product go further."""
     a, b, out = (np.ones((PEAK_SIZE, PEAK_SIZE), np.float32) for _ in range(3))
-    float_rate = PEAK_SIZE**3 / seconds_per_call(lambda: np.matmul(a, b, out=out), duration)
+    float_rate = PEAK_SIZE**3 / seconds_per_call(lambda: np.matmul(a, b, out=out))
     return 2 * float_rate / MULTIPLY_ADDS * STEP_SECONDS
 
 
-def measure(models: dict[str, Model], batches: list[int], repeats: int, duration: float) -> Speeds:
+def measure(models: dict[str, Model], batches: list[int], repeats: int) -> Speeds:
     """The paths take turns, so that a change in the machine's pace falls on all of them."""
     speeds: Speeds = {name: {streams: [] for streams in batches} for name in [*models, LIMIT]}
     for _ in range(repeats):
         for streams in batches:
-            speeds[LIMIT][streams].append(int8_limit(duration))
+            speeds[LIMIT][streams].append(int8_limit())
             for name, model in models.items():
-                seconds = seconds_per_call(model(random_input(streams)), duration)
+                seconds = seconds_per_call(model(random_input(streams)))
                 speeds[name][streams].append(streams * STEP_SECONDS / seconds)
     return speeds
 
@@ -114,10 +115,12 @@ def report(speeds: Speeds, batches: list[int]) -> None:
         return f"{statistics.median(runs):.0f} ({min(runs):.0f} to {max(runs):.0f})"
 
     def ratios(name: str, peers: list[str]) -> list[str]:
-        def best(names: list[str], streams: int) -> float:
-            return max(statistics.median(speeds[name][streams]) for name in names)
+        def ratio(peer: str, streams: int) -> float:
+            """The median over turns, as the machine's pace changes least within one."""
+            turns = zip(speeds[name][streams], speeds[peer][streams], strict=True)
+            return statistics.median(ours / theirs for ours, theirs in turns)
 
-        return [f"{best([name], streams) / best(peers, streams):.2f}" for streams in batches]
+        return [f"{min(ratio(peer, streams) for peer in peers):.2f}" for streams in batches]
 
     stock = [name for name in speeds if name.startswith("ONNX Runtime")]
     float_peers = [name for name in speeds if name.endswith(", float32")]
@@ -142,13 +145,12 @@ def report(speeds: Speeds, batches: list[int]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--streams", type=int, nargs="+", default=[1, 16, 64])
-    parser.add_argument("--short", action="store_true", help="one brief turn for each path")
+    parser.add_argument("--short", action="store_true", help="one turn for each path, not eleven")
     parser.add_argument("--json", type=Path, help="also write every measurement here")
     options = parser.parse_args()
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-    repeats, duration = (1, 0.05) if options.short else (5, 0.2)
-    speeds = measure(load_models(), options.streams, repeats, duration)
+    speeds = measure(load_models(), options.streams, repeats=1 if options.short else 11)
     report(speeds, options.streams)
     if options.json:
         options.json.write_text(json.dumps(speeds))
