@@ -3,6 +3,7 @@
     python benchmarks/soak.py [MANIFEST ...] [--parts move overload resets hours] [--short]
 
 Linux only. It starts its own servers on loopback, on the first core, and calls from the others.
+Memory leaves out mapped files, whose pages come in as they are used.
 The exit status is 1 if a check fails.
 """
 
@@ -169,9 +170,9 @@ def resets(rig: Rig, connections: int = 2000) -> Iterator[Check]:
     with rig.server(UNLIMITED) as server:
         uvloop.run(calls(max(connections // 4, 40)))
         left_open()
-        before = server.memory_bytes() / 1e6
+        before = server.memory_bytes(files=False) / 1e6
         uvloop.run(calls(connections))
-        count, after = left_open(), server.memory_bytes() / 1e6
+        count, after = left_open(), server.memory_bytes(files=False) / 1e6
     yield Check(f"{connections} connections, half of them reset", f"{count:g} left open", not count)
     memory = f"{before:.1f} MB after a warm-up, {after:.1f} MB at the end"
     yield Check("the same", memory, after - before < 5, timed=True)
@@ -191,34 +192,39 @@ def hours(rig: Rig, length: float = 8, lap_seconds: float = 60) -> Iterator[Chec
     hiss = np.random.default_rng(0).integers(-3, 4, len(speech) // 2).astype("<i2").tobytes()
     laps = max(round(length * 3600 / lap_seconds), 8)
     for name, filling in (("speech", speech), ("silence", hiss)):
+        pieces = [speech, speech, *[filling] * (laps - 4), speech, speech, hiss[:64000]]
         with rig.server(UNLIMITED) as server:
-            readings: list[tuple[float, float]] = []
-
-            def pieces(
-                filling: bytes = filling, readings: list[tuple[float, float]] = readings
-            ) -> Iterator[bytes]:
-                yield from (speech, speech)
-                for _ in range(laps - 4):
-                    readings.append((server.cpu_seconds(), server.memory_bytes() / 1e6))
-                    yield filling
-                yield from (speech, speech, hiss[:64000])
-
-            finals, _ = uvloop.run(finals_of([server.url], each(pieces())))
+            words, readings = uvloop.run(_watched(server, pieces))
         title = f"{laps * lap_seconds / 3600:.2g} hours of {name} on one stream"
-        words = [word for final in finals for word in final.words]
         yield _repeated_times(title, words, lap_seconds, laps - 1)
-        # The first eighth is left out, as it fills the buffers on the way.
-        step = max(len(readings) // 8, 1)
-        cpu, memory = np.array(readings).T
-        early, late = cpu[2 * step] - cpu[step], cpu[-1] - cpu[-1 - step]
-        per_chunk = 1e6 * 0.16 / (step * lap_seconds)
+        audio, cpu, memory = np.array(readings).T
+        # The first and the last quarter of the filling.
+        marks = lap_seconds * (2 + (laps - 4) * np.array([0, 0.25, 0.75, 1]))
+        early, _, late = 0.16e6 * np.diff(np.interp(marks, audio, cpu)) / np.diff(marks)
+        before, after = np.interp(marks[[1, 3]], audio, memory)
         yield Check(
             "the same, early and late",
-            f"{memory[step]:.1f} and {memory[-1]:.1f} MB; "
-            f"{early * per_chunk:.0f} and {late * per_chunk:.0f} µs of CPU for 160 ms",
-            bool(memory[-1] - memory[step] < 3 and late < 1.2 * early),
+            f"{before:.1f} and {after:.1f} MB; {early:.0f} and {late:.0f} µs of CPU for 160 ms",
+            bool(after - before < 3 and late < 1.2 * early),
             timed=True,
         )
+
+
+async def _watched(
+    server: LocalServer, pieces: list[bytes]
+) -> tuple[list[client.Word], list[tuple[float, float, float]]]:
+    """The words, and readings of the server's audio seconds, CPU seconds and megabytes."""
+
+    def read() -> tuple[float, float, float]:
+        audio = gauge(server, "audio_seconds_total")
+        return audio, server.cpu_seconds(), server.memory_bytes(files=False) / 1e6
+
+    readings = [read()]
+    call = asyncio.create_task(finals_of([server.url], each(pieces)))
+    while not call.done():
+        await asyncio.wait([call], timeout=0.25)
+        readings.append(await asyncio.to_thread(read))
+    return [word for final in call.result()[0] for word in final.words], readings
 
 
 def _repeated_times(title: str, words: list[client.Word], period: float, last: int) -> Check:

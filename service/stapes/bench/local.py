@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import signal
 import subprocess
 import sys
 import threading
@@ -25,7 +24,6 @@ class LocalServer:
                 stderr=subprocess.PIPE,
                 text=True,
                 env=inherited,
-                process_group=0,
             )
         try:
             self.details = self._read_until_ready()
@@ -43,8 +41,8 @@ class LocalServer:
         self.kill()
 
     def kill(self) -> None:
-        if self.process.poll() is None:
-            os.killpg(self.process.pid, signal.SIGKILL)
+        """Workers stop by themselves once their supervisor is gone."""
+        self.process.kill()
         self.process.wait()
 
     def pids(self) -> list[int]:
@@ -61,10 +59,13 @@ class LocalServer:
         ticks = sum(int(n) for stat in stats for n in stat.rpartition(")")[2].split()[11:13])
         return ticks / os.sysconf("SC_CLK_TCK")
 
-    def memory_bytes(self) -> int:
-        """Resident; what workers share counts once for each."""
-        pages = (Path(f"/proc/{pid}/statm").read_text().split()[1] for pid in self.pids())
-        return sum(map(int, pages)) * os.sysconf("SC_PAGE_SIZE")
+    def memory_bytes(self, *, files: bool = True) -> int:
+        """Resident. Mapped files, such as the language model, count once for each worker."""
+        pages = 0
+        for pid in self.pids():
+            resident, mapped = map(int, Path(f"/proc/{pid}/statm").read_text().split()[1:3])
+            pages += resident if files else resident - mapped
+        return pages * os.sysconf("SC_PAGE_SIZE")
 
     def _read_until_ready(self) -> dict[str, Any]:
         assert self.process.stderr is not None

@@ -4,6 +4,7 @@ import argparse
 import json
 import math
 import os
+import signal
 import sys
 from contextlib import ExitStack
 from typing import Any
@@ -82,6 +83,9 @@ def _start_server(options: argparse.Namespace, cleanup: ExitStack) -> LocalServe
     for name in ("model", "device", "threads", "precision", "kernel", "workers", "refine"):
         if (value := getattr(options, name)) is not None:
             flags.append(f"--{name}={value}")
+    # So that the server is stopped with this process.
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    cleanup.callback(signal.signal, signal.SIGTERM, before)
     cores, count = usable_cores(), options.workers * (options.threads or 1)
     if len(cores) <= count:
         print("stapes: the callers have no core of their own; counts will be low", file=sys.stderr)

@@ -6,15 +6,19 @@ window while there is spare processor time, and are refused when there is none.
 """
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable
 
+from stapes.server.logs import log
 from stapes.server.refusals import Busy
 
 _WINDOW = 0.4  # seconds; long enough for a newcomer's first steps to show
 _LONGEST_WAIT = 4.0
 _CALM_DOWN = 2.0  # how long one bad window keeps newcomers out
 _FULL = 0.85  # the share of processor time to fill
+_BRIM = 0.95  # and to creep up to, one stream at a time
+_CAREFUL = 0.6  # the share from which to go slowly
 _ALWAYS_ADMITTED = 4  # so that a machine that is busy with other things still serves
 
 
@@ -84,13 +88,20 @@ class LoadMeter:
             self._speed = self._audio / cpu
         if lag > self._max_lag and elapsed < _CALM_DOWN:
             self._lagging_until = now + _CALM_DOWN
-        spare = _FULL - cpu / elapsed / self._cores
-        self._saturated = spare <= 0
+        busy = cpu / elapsed / self._cores
+        self._saturated = busy >= _FULL
         self._quota = max(
             _FULL * self._cores * self._speed - self.streams,  # sees past uploads, which yield
-            self.streams * spare,  # sees past streams that are open and silent
-            1 if lag < self._max_lag / 4 else 0,  # batches grow, so a full core still has room
+            self.streams * (_FULL - busy),  # sees past streams that are open and silent
         )
+        if busy > _CAREFUL:
+            # Lag stays small until just before the edge, so its first rise is the warning.
+            self._quota = 0 if lag > self._max_lag / 5 else self._quota / 2
+        if lag < self._max_lag / 10 and busy < _BRIM:
+            self._quota = max(self._quota, 1)  # batches grow, so a busy core still has room
+        figures = {"lag": lag, "cpu": cpu / elapsed, "speed": self._speed, "quota": self._quota}
+        rounded = {name: round(value, 3) for name, value in figures.items()}
+        log("load", logging.DEBUG, streams=self.streams, **rounded)
         self._begin_window()
 
 
