@@ -25,7 +25,11 @@ from stapes.bench.speech import Tape
 from stapes.client.endpoint import Endpoint
 from stapes.cluster.connection import connected
 
-ROLES = {"stapes\0serve": "server", "ray::ServeReplica": "server", "ray::ProxyActor": "proxy"}
+ROLES = {
+    "stapes\0serve": "server",
+    "ray::ServeReplica": "server",
+    "ray::ProxyActor": "proxy",
+}
 
 
 def descendants(pid: int) -> Iterator[int]:
@@ -71,7 +75,7 @@ def measure(name: str, url: str, tape: Tape, streams: int, seconds: float) -> st
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("manifests", nargs="*", metavar="MANIFEST")
-    parser.add_argument("--streams", type=int, default=20)
+    parser.add_argument("--streams", type=int, default=10)
     parser.add_argument("--message-ms", type=int, nargs="+", default=[100, 20])
     parser.add_argument("--short", action="store_true", help="8 s a row, in place of 30")
     options = parser.parse_args()

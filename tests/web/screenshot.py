@@ -1,6 +1,8 @@
 """Retakes docs/page.png, the page as it captions the sample: `python tests/web/screenshot.py`."""
 
 import sys
+import tempfile
+import wave
 from pathlib import Path
 
 from playwright.sync_api import expect
@@ -10,12 +12,17 @@ from stapes import sample
 TESTS = Path(__file__).resolve().parents[1]
 
 
-def main():
+def main(microphone):
     from support.browser import chromium
+    from support.recordings import wav
     from support.server import Server
 
-    with Server() as server, chromium(sample.PATH) as browser:
-        page = browser.new_page(viewport={"width": 860, "height": 530}, device_scale_factor=1.5)
+    # A longer pause between the two sentences makes the first a final.
+    with wave.open(str(sample.PATH)) as recording:
+        first, second = recording.readframes(49_000), recording.readframes(recording.getnframes())
+    microphone.write_bytes(wav(first + first[-3200:] * 8 + second))
+    with Server() as server, chromium(microphone) as browser:
+        page = browser.new_page(viewport={"width": 860, "height": 480}, device_scale_factor=1.5)
         page.goto(server.http)
         page.get_by_role("button", name="Start listening").click()
         expect(page.locator("#partial")).to_contain_text("selfish")
@@ -24,4 +31,5 @@ def main():
 
 if __name__ == "__main__":
     sys.path.insert(0, str(TESTS))
-    main()
+    with tempfile.TemporaryDirectory() as folder:
+        main(Path(folder, "microphone.wav"))

@@ -1,5 +1,6 @@
 """`stapes transcribe --ray`: the batch transcriber as a pool of Ray Data actors."""
 
+import logging
 import math
 import pickle
 from collections.abc import Iterable, Iterator, Mapping
@@ -59,6 +60,7 @@ def run_on_ray(
         rows = [
             {"jobs": pickle.dumps(portable[i : i + size])} for i in range(0, len(portable), size)
         ]
+        logging.getLogger("ray.data").setLevel(logging.ERROR)
         context = ray.data.DataContext.get_current()
         context.enable_progress_bars = context.print_on_execution_start = False
         outcomes = ray.data.from_items(rows, override_num_blocks=len(rows)).map_batches(

@@ -28,7 +28,7 @@ _RAYS_BUSINESS = ("host", "port", "wyoming_port", "workers", "tls_cert")
 
 class _Arguments(msgspec.Struct, forbid_unknown_fields=True):
     flags: str = ""  # those of `stapes serve`
-    streams_per_replica: _Count = 40
+    streams_per_replica: _Count = 15
     min_replicas: _Count = 1
     max_replicas: _Count = 100
     gpus_per_replica: Annotated[float, msgspec.Meta(gt=0)] = 1.0  # with --device cuda
