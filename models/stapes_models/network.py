@@ -43,10 +43,10 @@ class Block(nn.Module):
         return x + self.contract(self.expand(self.feed_norm(x)).relu_()), last
 
     def to_stack(self) -> list[stack.Layer]:
-        feed = [_linear(self.expand), stack.Activation("relu"), _linear(self.contract)]
+        expand, contract = _linear(self.expand), _linear(self.contract)
         return [
             stack.Residual([_norm(self.norm), self.row_conv.to_layer(), self.lstmp.to_layer()]),
-            stack.Residual([_norm(self.feed_norm), *feed]),
+            stack.Residual([_norm(self.feed_norm), expand, stack.Activation("relu"), contract]),
         ]
 
 
@@ -150,6 +150,7 @@ def _flatten(layers: list[stack.Layer]) -> Iterator[stack.Layer]:
 
 def _parameter_values(layer: stack.Layer) -> list[stack.Weights]:
     """A layer's weights in the order and layout of its module's parameters."""
+    values: list[stack.Weights | None]
     match layer:
         case stack.Conv2d():
             values = [layer.weight, layer.bias]

@@ -65,9 +65,10 @@ class Augmenter:
 
     def _noise(self, length: int) -> Frames:
         if self.noises and self._chance(0.7):
-            noise = self.noises[self.random.integers(len(self.noises))]
+            noise = self.noises[int(self.random.integers(len(self.noises)))]
             frames = (self.random.integers(len(noise)) + np.arange(length)) % len(noise)
-            return np.exp(noise[frames].astype(np.float32)) * self._colour(6)
+            recorded: Frames = np.exp(noise[frames].astype(np.float32)) * self._colour(6)
+            return recorded
         slope = np.exp(np.linspace(0, self.random.uniform(-3, 8), self.bins, dtype=np.float32))
         power = self._flutter(length) * slope * self._colour(5)
         if self._chance(0.3):  # mains hum
@@ -100,7 +101,8 @@ class Augmenter:
     def _flutter(self, length: int) -> Frames:
         """How the power of steady noise varies; narrow, low bins vary most."""
         spread = np.linspace(0.9, 0.35, self.bins, dtype=np.float32)
-        return np.exp(self.random.standard_normal((length, self.bins), np.float32) * spread)
+        log_power: Frames = self.random.standard_normal((length, self.bins), np.float32) * spread
+        return np.exp(log_power)
 
     def _colour(self, decibels: float) -> Frames:
         knots = self.random.normal(0, decibels * NEPERS_PER_DB, 6)

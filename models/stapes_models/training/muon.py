@@ -38,7 +38,7 @@ def orthogonalised(matrix: Tensor) -> Tensor:
     gram = matrix @ matrix.T
     bound = gram.norm() + 1e-20  # of the largest squared singular value
     gram /= bound
-    transform = None
+    transform: Tensor | None = None
     for iteration in range(ITERATIONS):
         step = torch.addmm(gram, gram, gram, beta=QUINTIC[1], alpha=QUINTIC[2])
         step.diagonal().add_(QUINTIC[0])

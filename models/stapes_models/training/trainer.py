@@ -112,7 +112,8 @@ class Trainer:
         return Batches(aligned, Augmenter(random, noises, len(mean)), mean, self.schedule.rows)
 
     def _train_until_report(self, batches: Batches) -> None:
-        progress, losses = self.progress, []
+        progress = self.progress
+        losses: list[tuple[float, float]] = []
         seconds, hours = progress.seconds, progress.hours_heard
         while not losses or (self.done < 1 and progress.seconds - seconds < REPORT_SECONDS):
             started, epochs = time.monotonic(), batches.epochs

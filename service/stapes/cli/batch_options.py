@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from tqdm import tqdm
 
@@ -27,7 +28,7 @@ _BYTES_WORTH_A_PROCESS = 300_000
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("recognition").add_argument
-    repeated = {"action": "append", "default": []}
+    repeated: dict[str, Any] = {"action": "append", "default": []}
     for name, summary in (
         ("hotword", "a word or phrase to favour"),
         ("phrase", "an allowed phrase"),
