@@ -51,7 +51,7 @@ class LSTMP(nn.Module):
             forget_bias=self.forget_bias,
         )
         weights = self.recurrent_weight, self.projection, self.peepholes
-        h, c = _Lstmp.apply(settings, x, self.input_weight, self.bias, h0, c0, *weights)
+        h, c = _Lstmp.apply(settings, x, self.input_weight, self.bias, h0, c0, *weights)  # type: ignore[no-untyped-call]
         return (h[1:].transpose(0, 1) if self.batch_first else h[1:]), (h[-1], c)
 
     def to_layer(self) -> stack.Lstmp:
@@ -76,7 +76,7 @@ class RowConv(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         time_axis = int(self.batch_first)
-        y: Tensor = _RowConv.apply(x.transpose(0, time_axis), self.weight)
+        y: Tensor = _RowConv.apply(x.transpose(0, time_axis), self.weight)  # type: ignore[no-untyped-call]
         return y.transpose(0, time_axis)
 
     def to_layer(self) -> stack.RowConv:

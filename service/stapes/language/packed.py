@@ -53,7 +53,7 @@ def pack_model(model: NgramModel) -> tuple[dict[str, int], dict[str, NDArray[Any
             backoffs = model.backoffs[depth]
         is_context = child_counts > 0
         backoff_codes, backoff_table = _quantize(backoffs[is_context], BACKOFF_LEVELS)
-        parts = (
+        parts: tuple[NDArray[Any], ...] = (
             np.append(entries[:, :entry_bytes], np.uint8(0)),
             _marks(is_context if is_context.any() else is_context[:0]),
             np.append(0, child_counts[is_context].cumsum()).astype("<u4"),
