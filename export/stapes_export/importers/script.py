@@ -22,7 +22,9 @@ def convert(request: Request) -> Bundle:
     try:
         import torch
     except ImportError:
-        raise ModelError("this source needs PyTorch: pip install 'stapes[train]'") from None
+        raise ModelError(
+            "this source needs PyTorch: install stapes with its `train` extra"
+        ) from None
     from stapes_export.importers.pytorch.tracer import module_layers
 
     path = request.source.with_name(file_name)

@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Sequence
 
+from stapes import __version__
 from stapes.errors import StapesError
 
 COMMANDS = {
@@ -25,6 +26,7 @@ COMMANDS = {
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else list(arguments)
     parser = argparse.ArgumentParser(prog="stapes", description="Streaming speech recognition.")
+    parser.add_argument("--version", action="version", version=f"stapes {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     try:
         for name, summary in COMMANDS.items():

@@ -47,7 +47,7 @@ def microphone(name: str | None, stop: threading.Event) -> Iterator[Source]:
         import sounddevice  # type: ignore[import-untyped, import-not-found, unused-ignore]
     except (ImportError, OSError) as error:
         raise DeviceError(
-            "the microphone needs `pip install 'stapes[microphone]'` and, on Linux, PortAudio "
+            "the microphone needs the `microphone` extra of stapes and, on Linux, PortAudio "
             "(`apt install libportaudio2`); or name a recording, or pipe one in with `-`"
         ) from error
 

@@ -23,7 +23,7 @@ _SETTINGS = ["config.json", "generation_config.json", "tokenizer.json", "vocabul
 def prepare(model: str | os.PathLike[str]) -> Path:
     """Downloads and converts the model unless that was done before, which needs no network."""
     if not all(importlib.util.find_spec(name) for name in ("ctranslate2", "tokenizers")):
-        raise ModelError("the second pass needs the refine extra: pip install 'stapes[refine]'")
+        raise ModelError("the second pass needs stapes installed with its `refine` extra")
     name = os.fspath(model)
     hub = None
     if os.path.isdir(name):  # noqa: PTH112 - unlike Path's, it takes any name
