@@ -118,7 +118,7 @@ def test_unusable_models_name_the_cause(tmp_path, monkeypatch):
         prepare(tmp_path)
     assert list((tmp_path / "cache/stapes/whisper").iterdir()) == []
     monkeypatch.setitem(sys.modules, "ctranslate2", None)
-    with pytest.raises(ModelError, match=r"stapes\[refine\]"):
+    with pytest.raises(ModelError, match="`refine` extra"):
         prepare(TINY)
 
 
