@@ -1,3 +1,4 @@
+import itertools
 import json
 import multiprocessing
 import os
@@ -10,6 +11,7 @@ import pytest
 
 from stapes.batch.jobs import FinalLog, Job, Settings
 from stapes.batch.workers import run_jobs
+from stapes.errors import StapesError
 from stapes.text.scoring import score
 from support.finals import spoken
 from support.recordings import LOSSLESS, lossless, wav
@@ -150,6 +152,32 @@ def test_the_files_of_a_dead_worker_are_tried_again(recognizer, sample_path):
     assert victims
     assert sorted(result.job.index for result in results) == list(range(6))
     assert {result.text for result in results} == {recognizer.transcribe(sample_path).text}
+
+
+def kill_on_start(monkeypatch, count):
+    """The first `count` workers die before they have loaded the model."""
+    start, started = multiprocessing.context.SpawnProcess.start, itertools.count()
+
+    def start_and_kill(process):
+        start(process)
+        if next(started) < count:
+            process.kill()
+
+    monkeypatch.setattr(multiprocessing.context.SpawnProcess, "start", start_and_kill)
+
+
+def test_a_worker_that_cannot_load_leaves_its_files_to_the_others(monkeypatch, sample_path, caplog):
+    kill_on_start(monkeypatch, 1)
+    jobs = [Job(index, sample_path, 1000) for index in range(40)]
+    results = list(run_jobs(jobs, Settings({"threads": 1}), workers=2))
+    assert sorted(result.job.index for result in results if result.text) == list(range(40))
+    assert "while loading; going on with 1" in caplog.text
+
+
+def test_no_worker_can_load(monkeypatch, sample_path):
+    kill_on_start(monkeypatch, 2)
+    with pytest.raises(StapesError, match="died with status -9 while loading"):
+        list(run_jobs([Job(0, sample_path, 1000)], Settings({"threads": 1}), workers=2))
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Spreads jobs over processes, since decoding and stream bookkeeping hold Python's lock."""
 
+import logging
 import math
 import multiprocessing
 import signal
@@ -13,6 +14,8 @@ from stapes.batch.jobs import Job, OnProgress, Result, Settings
 from stapes.errors import StapesError
 
 _JOBS_PER_WORKER, _JOBS_PER_REFINING_WORKER = 16, 8
+
+_log = logging.getLogger("stapes")
 
 
 def run_jobs(
@@ -63,7 +66,8 @@ class _Pool:
     def run(self, jobs: Iterator[Job]) -> Iterator[Result]:
         try:
             while True:
-                self._waiting.extend(islice(jobs, self._size * self._width - len(self._waiting)))
+                room = max(self._size * self._width - len(self._waiting), 0)
+                self._waiting.extend(islice(jobs, room))
                 self._hand_out()
                 busy = {worker.connection: worker for worker in self._workers if worker.jobs}
                 if not busy:
@@ -111,11 +115,20 @@ class _Pool:
         self._workers.remove(worker)
         death = f"a worker process died with status {worker.process.exitcode}"
         if not worker.loaded:
-            raise StapesError(f"{death} while loading; if memory is short, lower --workers")
+            self._do_without(worker, f"{death} while loading")
+            return None
         if worker.alone:
             return Result(worker.jobs[0], error=f"{death} on this file")
         self._suspects.extend(worker.jobs)
         return None
+
+    def _do_without(self, worker: _Worker, cause: str) -> None:
+        """Memory is the likely cause, so it is not replaced. Its files are not to blame."""
+        self._size -= 1
+        if not self._size:
+            raise StapesError(f"{cause}; is there enough memory for the model?")
+        _log.warning("%s; going on with %d", cause, self._size)
+        (self._suspects if worker.alone else self._waiting).extend(worker.jobs)
 
 
 def _work(connection: Connection, settings: Settings) -> None:
