@@ -13,7 +13,7 @@ trap 'rm -rf "$STAPES_NATIVE_DIR"' EXIT
 "$python" service/native/build.py --sanitize "$STAPES_NATIVE_DIR"
 
 [ $# -gt 0 ] || set -- tests/kernels/test_ops.py tests/kernels/test_bad_graphs.py tests/search \
-    tests/core --ignore tests/core/test_gpu_benchmark.py
+    tests/training/test_int8.py tests/core --ignore tests/core/test_gpu_benchmark.py
 
 # Python itself is not instrumented, so the runtime is preloaded, with the C++ library whose
 # exceptions it intercepts. Python frees little at exit, which would read as leaks.

@@ -16,3 +16,10 @@ def namespace(array: Array) -> Any:
 def new(like: Array, *shape: int) -> Array:
     """An uninitialised array of the same kind, type and device."""
     return np.empty(shape, like.dtype) if isinstance(like, np.ndarray) else like.new_empty(shape)
+
+
+def capped_rows(rows: Array, limit: float) -> Array:
+    """Each row, scaled down if it is longer than `limit`."""
+    if isinstance(rows, np.ndarray):
+        return rows * (limit / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), limit))
+    return rows.renorm(2, 0, limit)

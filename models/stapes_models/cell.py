@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from stapes_models.activations import IDENTITY, SIGMOID, TANH, Activate
-from stapes_models.arrays import Array, namespace, new
+from stapes_models.arrays import Array, capped_rows, namespace, new
+from stapes_models.products import EXACT, Products
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,9 @@ class Cell:
     candidate_activation: Activate = TANH
     output_activation: Activate = TANH
     projection_activation: Activate = IDENTITY
+    products: Products = EXACT
+    # What a frame hands back through h is at most this many times a usual frame's own gradient.
+    gradient_limit: float = 0.0
 
 
 class Trace(NamedTuple):
@@ -57,10 +61,12 @@ def forward(cell: Cell, gates: Array, h0: Array, c0: Array) -> Trace:
     if cell.forget_bias:
         _split(gates)[1][...] += cell.forget_bias
 
+    recurrent = cell.products.matrix(cell.recurrent_weight)
+    projection = None if cell.projection is None else cell.products.matrix(cell.projection)
     previous_c, previous_h = c[0], h[0]
     steps = (gates, gates[..., : 2 * cells], *_split(gates), c[1:], activated_c, hidden, h[1:])
     for z, input_and_forget, i, f, g, o, c_t, activated, m, h_t in zip(*steps, strict=True):
-        z += previous_h @ cell.recurrent_weight
+        recurrent.accumulate(previous_h, z)
         if cell.peepholes is not None:
             i += cell.peepholes[0] * previous_c
             f += cell.peepholes[1] * previous_c
@@ -75,8 +81,8 @@ def forward(cell: Cell, gates: Array, h0: Array, c0: Array) -> Trace:
         cell.gate_activation(o, out=o)
         cell.output_activation(c_t, out=activated)
         xp.multiply(o, activated, out=m)
-        if cell.projection is not None:
-            xp.matmul(m, cell.projection, out=h_t)
+        if projection is not None:
+            projection.apply(m, out=h_t)
             cell.projection_activation(h_t, out=h_t)
             if cell.projection_clip > 0:
                 xp.clip(h_t, -cell.projection_clip, cell.projection_clip, out=h_t)
@@ -91,10 +97,11 @@ def backward(cell: Cell, trace: Trace, d_h: Array, d_last_c: Array | None = None
     """
     xp = namespace(d_h)
     d_gates, d_projected = new(d_h, *trace.gates.shape), new(d_h, *d_h.shape)
-    recurrent = _transposed(cell.recurrent_weight)
-    projection = None if cell.projection is None else _transposed(cell.projection)
+    recurrent = cell.products.transposed(cell.recurrent_weight)
+    projection = None if cell.projection is None else cell.products.transposed(cell.projection)
     carried_h = xp.zeros_like(trace.h[0])
     d_c = xp.zeros_like(trace.c[0]) if d_last_c is None else d_last_c
+    limit = cell.gradient_limit and cell.gradient_limit * float((d_h * d_h).sum(-1).mean()) ** 0.5
     gate, candidate = cell.gate_activation.backward, cell.candidate_activation.backward
 
     values = (*_split(trace.gates), trace.c[:-1], trace.c[1:], trace.activated_c, trace.h[1:])
@@ -105,7 +112,7 @@ def backward(cell: Cell, trace: Trace, d_h: Array, d_last_c: Array | None = None
         if projection is not None:
             if cell.projection_clip > 0:
                 d_m *= abs(h) < cell.projection_clip
-            d_m = cell.projection_activation.backward(d_m, h, out=d_m) @ projection
+            d_m = projection.apply(cell.projection_activation.backward(d_m, h, out=d_m))
         gate(d_m * activated, o, out=d_o)
         through_output = d_m * o
         cell.output_activation.backward(through_output, activated, out=through_output)
@@ -120,15 +127,18 @@ def backward(cell: Cell, trace: Trace, d_h: Array, d_last_c: Array | None = None
         d_c *= f
         if cell.peepholes is not None:
             d_c += cell.peepholes[0] * d_i + cell.peepholes[1] * d_f
-        carried_h = d_z @ recurrent
+        carried_h = recurrent.apply(d_z)
+        if limit:
+            carried_h = capped_rows(carried_h, limit)
 
     d_peepholes = None
     if cell.peepholes is not None:
         d_i, d_f, _, d_o = _split(d_gates)
         pairs = (d_i, trace.c[:-1]), (d_f, trace.c[:-1]), (d_o, trace.c[1:])
         d_peepholes = xp.stack([(d * seen).sum((0, 1)) for d, seen in pairs])
-    d_recurrent = _rows(trace.h[:-1]).T @ _rows(d_gates)
-    d_projection = None if projection is None else _rows(trace.hidden).T @ _rows(d_projected)
+    gradient = cell.products.weight_gradient
+    d_recurrent = gradient(_rows(trace.h[:-1]), _rows(d_gates))
+    d_projection = None if projection is None else gradient(_rows(trace.hidden), _rows(d_projected))
     return Gradients(d_gates, carried_h, d_c, d_recurrent, d_projection, d_peepholes)
 
 
@@ -139,10 +149,3 @@ def _split(gates: Array) -> list[Array]:
 
 def _rows(sequence: Array) -> Array:
     return sequence.reshape(-1, sequence.shape[-1])
-
-
-def _transposed(matrix: Array) -> Array:
-    """A copy, as a small product with a transposed view is much slower."""
-    copy = new(matrix, *matrix.T.shape)
-    copy[...] = matrix.T
-    return copy

@@ -8,13 +8,16 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from stapes_models import stack
-from stapes_models.nn import LSTMP, RowConv, State, weights_of
+from stapes_models.nn import LSTMP, RowConv, State, apply_linear, weights_of
+from stapes_models.products import EXACT, Products
 
 SUBSAMPLING = 4
 # Log-mel features less their mean spread about this far.
 FEATURE_SCALE = 3.0
 # Bounds the state on endless streams. Cells rarely come near it.
 CELL_CLIP = 20.0
+# Without it, an exploding gradient in one row now and then drowns out the rest of its batch.
+GRADIENT_LIMIT = 2.0
 
 
 @dataclass(frozen=True)
@@ -32,15 +35,24 @@ class Block(nn.Module):
         super().__init__()
         self.norm = nn.LayerNorm(shape.width)
         self.row_conv = RowConv(shape.width, lookahead)
-        self.lstmp = LSTMP(shape.width, shape.cells, shape.width, cell_clip=CELL_CLIP)
+        self.lstmp = LSTMP(
+            shape.width,
+            shape.cells,
+            shape.width,
+            cell_clip=CELL_CLIP,
+            gradient_limit=GRADIENT_LIMIT,
+        )
         self.feed_norm = nn.LayerNorm(shape.width)
         self.expand = nn.Linear(shape.width, shape.feed_forward)
         self.contract = nn.Linear(shape.feed_forward, shape.width)
 
-    def forward(self, x: Tensor, valid: Tensor, state: State | None) -> tuple[Tensor, State]:
-        y, last = self.lstmp(self.row_conv(self.norm(x) * valid), state)
+    def forward(
+        self, x: Tensor, valid: Tensor, state: State | None, products: Products
+    ) -> tuple[Tensor, State]:
+        y, last = self.lstmp(self.row_conv(self.norm(x) * valid), state, products=products)
         x = x + y
-        return x + self.contract(self.expand(self.feed_norm(x)).relu_()), last
+        hidden = apply_linear(self.expand, self.feed_norm(x), products).relu()
+        return x + apply_linear(self.contract, hidden, products), last
 
     def to_stack(self) -> list[stack.Layer]:
         expand, contract = _linear(self.expand), _linear(self.contract)
@@ -64,7 +76,11 @@ class Network(nn.Module):
         self.output = nn.Linear(shape.width, shape.tokens)
 
     def encode(
-        self, features: Tensor, lengths: Tensor, states: Sequence[State | None] = ()
+        self,
+        features: Tensor,
+        lengths: Tensor,
+        states: Sequence[State | None] = (),
+        products: Products = EXACT,
     ) -> tuple[list[Tensor], list[State]]:
         """Each block's output [frames, batch, width] and last state.
 
@@ -73,11 +89,11 @@ class Network(nn.Module):
         x = functional.pad(features / FEATURE_SCALE, (0, 0, 2, 0))[:, None]
         x = self.first(x.contiguous(memory_format=torch.channels_last)).relu_()
         x = self.second(functional.pad(x, (0, 0, 1, 0))).relu_()
-        x = self.entry(x.permute(2, 0, 1, 3).flatten(2))
+        x = apply_linear(self.entry, x.permute(2, 0, 1, 3).flatten(2), products)
         valid = (torch.arange(len(x), device=x.device)[:, None] < lengths)[..., None]
         outputs, last_states = [], []
         for block, state in zip(self.blocks, states or [None] * len(self.blocks), strict=True):
-            x, last = block(x, valid, state)
+            x, last = block(x, valid, state, products)
             outputs.append(x)
             last_states.append(last)
         return outputs, last_states

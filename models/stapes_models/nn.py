@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from stapes_models import cell, row_conv, stack
+from stapes_models.products import EXACT, Products
 
 __all__ = ["LSTMP", "RowConv"]
 
@@ -14,7 +15,11 @@ State = tuple[Tensor, Tensor]
 
 
 class LSTMP(nn.Module):
-    """A projected LSTM. Returns the outputs and the last (h, c); a clip of zero is off."""
+    """A projected LSTM. Returns the outputs and the last (h, c); a clip of zero is off.
+
+    A `gradient_limit` caps the gradient that each frame hands back through h, as a multiple of
+    the root mean square of the outputs' gradients. Zero gives exact gradients.
+    """
 
     def __init__(
         self,
@@ -27,6 +32,7 @@ class LSTMP(nn.Module):
         projection_clip: float = 0.0,
         forget_bias: float = 0.0,
         batch_first: bool = False,
+        gradient_limit: float = 0.0,
     ) -> None:
         super().__init__()
         self.input_weight = _uniform(inputs, 4 * cells)
@@ -37,9 +43,12 @@ class LSTMP(nn.Module):
         self.cell_clip = cell_clip
         self.projection_clip = projection_clip
         self.forget_bias = forget_bias
+        self.gradient_limit = gradient_limit
         self.batch_first = batch_first
 
-    def forward(self, x: Tensor, state: State | None = None) -> tuple[Tensor, State]:
+    def forward(
+        self, x: Tensor, state: State | None = None, *, products: Products = EXACT
+    ) -> tuple[Tensor, State]:
         if self.batch_first:
             x = x.transpose(0, 1)
         cells, outputs = self.projection.shape
@@ -49,6 +58,8 @@ class LSTMP(nn.Module):
             cell_clip=self.cell_clip,
             projection_clip=self.projection_clip,
             forget_bias=self.forget_bias,
+            products=products,
+            gradient_limit=self.gradient_limit,
         )
         weights = self.recurrent_weight, self.projection, self.peepholes
         h, c = _Lstmp.apply(settings, x, self.input_weight, self.bias, h0, c0, *weights)  # type: ignore[no-untyped-call]
@@ -83,6 +94,12 @@ class RowConv(nn.Module):
         return stack.RowConv(weights_of(self.weight))
 
 
+def apply_linear(module: nn.Linear, x: Tensor, products: Products) -> Tensor:
+    """`module(x)`, with these products."""
+    y: Tensor = _Linear.apply(products, x.flatten(0, -2), module.weight, module.bias)  # type: ignore[no-untyped-call]
+    return y.unflatten(0, x.shape[:-1])  # type: ignore[no-any-return]
+
+
 def weights_of(parameter: Tensor) -> Any:
     return parameter.detach().cpu().numpy().copy()
 
@@ -99,7 +116,7 @@ class _Lstmp(torch.autograd.Function):
             settings, recurrent_weight=recurrent, projection=projection, peepholes=peepholes
         )
         rows = x.flatten(0, 1)
-        gates = torch.addmm(bias, rows, input_weight).unflatten(0, x.shape[:2])
+        gates = settings.products.matrix(input_weight).apply(rows, bias).unflatten(0, x.shape[:2])
         trace = cell.forward(ctx.cell, gates, h0, c0)
         ctx.save_for_backward(rows, input_weight, *trace)
         return trace.h, trace.c[-1].clone()
@@ -109,10 +126,24 @@ class _Lstmp(torch.autograd.Function):
         d_h, d_last_c = incoming
         rows, input_weight, *trace = ctx.saved_tensors
         d = cell.backward(ctx.cell, cell.Trace(*trace), d_h[1:], d_last_c)
-        d_gates = d.gates.flatten(0, 1)
-        d_x = (d_gates @ input_weight.T).unflatten(0, d.gates.shape[:2])
-        d_inputs = d_x, rows.T @ d_gates, d_gates.sum(0), d.h0 + d_h[0], d.c0
+        d_gates, products = d.gates.flatten(0, 1), ctx.cell.products
+        d_x = products.transposed(input_weight).apply(d_gates).unflatten(0, d.gates.shape[:2])
+        d_inputs = d_x, products.weight_gradient(rows, d_gates), d_gates.sum(0), d.h0 + d_h[0], d.c0
         return None, *d_inputs, d.recurrent_weight, d.projection, d.peepholes
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, products: Products, rows: Tensor, weight: Tensor, bias: Tensor) -> Any:
+        ctx.products = products
+        ctx.save_for_backward(rows, weight)
+        return products.transposed(weight).apply(rows, bias)
+
+    @staticmethod
+    def backward(ctx: Any, *incoming: Tensor) -> tuple[Tensor | None, ...]:
+        (d_y,), (rows, weight), products = incoming, ctx.saved_tensors, ctx.products
+        d_weight = products.weight_gradient(rows, d_y).T
+        return None, products.matrix(weight).apply(d_y), d_weight, d_y.sum(0)
 
 
 class _RowConv(torch.autograd.Function):

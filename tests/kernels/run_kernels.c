@@ -85,9 +85,9 @@ int main(int argument_count, char **arguments) {
         halves[i] = (rand() & 0x8000) | rand() % 0x3c00;
     }
     weight_memory_take(1);  // Keeps one block open, as making them is slow on an emulator.
-    check_products(true, (Stored){weights, false}, 0);
-    check_products(false, (Stored){weights, false}, 1e-4f);
-    check_products(false, (Stored){halves, true}, 1e-4f);
+    check_products(true, (Stored){.data = weights}, 0);
+    check_products(false, (Stored){.data = weights}, 1e-4f);
+    check_products(false, (Stored){.data = halves, .is_float16 = true}, 1e-4f);
     for (ActivationKind kind = 0; kind < ACTIVATION_KINDS; kind++) EACH(size, 1, 8, 21) {
         elementwise(tested->floats, (Activation){kind, 0.3f, 0.7f}, size, actual);
         elementwise(portable->floats, (Activation){kind, 0.3f, 0.7f}, size, expected);

@@ -11,8 +11,10 @@ import numpy as np
 import torch
 
 from stapes_models.network import Network, Shape
+from stapes_models.products import EXACT, Products
 from stapes_models.training import checkpoint
 from stapes_models.training.dataset import DataError, Dataset
+from stapes_models.training.int8 import Int8Products
 from stapes_models.training.model import Model
 from stapes_models.training.trainer import Schedule, Trainer
 
@@ -31,6 +33,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int, default=0)
     add("--device", choices=("auto", "cpu", "cuda"), default="auto")
     add("--threads", type=_positive(int))
+    add(
+        "--precision",
+        choices=("auto", "int8", "float32"),
+        default="auto",
+        help="of the products; auto: int8 on one or two CPU threads",
+    )
     shape = parser.add_argument_group("the size of a new network")
     shape.add_argument("--width", type=_positive(int), default=Shape.width)
     shape.add_argument("--cells", type=_positive(int), default=Shape.cells)
@@ -54,6 +62,8 @@ class Run:
             torch.set_num_threads(options.threads)
         torch.manual_seed(options.seed)
         device = _device(options.device)
+        products = _products(options.precision, device)
+        where = f"{device}, in {'float32' if products is EXACT else 'int8'}"
         schedule = Schedule(
             options.epochs, options.minutes, options.rate, options.rows, options.seed
         )
@@ -61,13 +71,13 @@ class Run:
         path = options.output / "checkpoint.pt"
         if path.exists():
             state = checkpoint.load(path, self.tokens)
-            report(f"resuming at step {state.progress.steps} on {device}")
+            report(f"resuming at step {state.progress.steps} on {where}")
         else:
             progress = checkpoint.Progress(network_aligns=start is not None)
             state = checkpoint.Checkpoint(start or self._new_model(options), self.tokens, progress)
             checkpoint.save(path, state)
-            report(f"starting on {device}")
-        state.model.to(device)
+            report(f"starting on {where}")
+        state.model.to(device).products = products
         self.trainer = Trainer(state, schedule, path, report)
 
     def train(self) -> None:
@@ -94,6 +104,21 @@ def _device(name: str) -> str:
     if name == "cuda" and not torch.cuda.is_available():
         raise DataError("PyTorch finds no CUDA device; install its CUDA build or use --device cpu")
     return "cuda" if name != "cpu" and torch.cuda.is_available() else "cpu"
+
+
+def _products(precision: str, device: str) -> Products:
+    """The int8 products use one core, so PyTorch's own overtake them on many."""
+    suits = device == "cpu" and torch.get_num_threads() <= 2
+    if precision == "float32" or (precision == "auto" and not suits):
+        return EXACT
+    if device != "cpu":
+        raise DataError("--precision int8 needs --device cpu")
+    try:
+        return Int8Products()
+    except Exception as error:  # Without stapes, its error classes cannot be named.
+        if precision == "int8":
+            raise DataError(f"--precision int8 needs stapes and its kernel: {error}") from error
+        return EXACT
 
 
 def _positive(kind: Callable[[str], float]) -> Callable[[str], float]:

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from stapes_models.network import SUBSAMPLING, Network
 from stapes_models.nn import State
+from stapes_models.products import EXACT
 from stapes_models.training.alignment import Alignment, align
 from stapes_models.training.batches import Batch
 from stapes_models.training.dataset import Frames, Recording, by_length
@@ -23,7 +24,7 @@ class Model(nn.Module):
 
     def __init__(self, network: Network, mean: Frames) -> None:
         super().__init__()
-        self.network = network
+        self.network, self.products = network, EXACT
         self.frame_head = nn.Linear(network.shape.width, network.shape.tokens, bias=False)
         self.register_buffer("mean", torch.tensor(mean, dtype=torch.float32))
 
@@ -32,7 +33,9 @@ class Model(nn.Module):
         device, (frames, rows) = self.mean.device, batch.labels.shape
         lengths = torch.full((rows,), frames)
         features = torch.from_numpy(batch.features).to(device)
-        encoded, last_states = self.network.encode(features, lengths.to(device), states)
+        encoded, last_states = self.network.encode(
+            features, lengths.to(device), states, self.products
+        )
         ctc = functional.ctc_loss(
             self.network.log_probabilities(encoded[-1]),
             torch.tensor([token for row in batch.targets for token in row], dtype=torch.long),
@@ -87,7 +90,7 @@ class Model(nn.Module):
                 frames = recordings[index].frames
                 features[row, : len(frames)] = RunningMean(mean).subtract(frames)
             inputs = torch.from_numpy(features).to(device), torch.tensor(lengths, device=device)
-            yield group, self.network.encode(*inputs)[0][-1], lengths
+            yield group, self.network.encode(*inputs, products=self.products)[0][-1], lengths
 
 
 def _edit_distance(said: list[int], heard: list[int]) -> int:

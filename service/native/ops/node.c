@@ -145,7 +145,9 @@ Tensor weights(Load *load, size_t index, const char *name, Shape expected) {
     return outcome->status ? (Tensor){0} : tensor;
 }
 
-static Stored stored(Tensor tensor) { return (Stored){tensor.data, tensor.type == TYPE_FLOAT16}; }
+static Stored stored(Tensor tensor) {
+    return (Stored){.data = tensor.data, .is_float16 = tensor.type == TYPE_FLOAT16};
+}
 
 float *copy_weights(Load *load, Tensor tensor) {
     if (load->outcome.status) return NULL;

@@ -10,6 +10,9 @@ enum { FEWEST_INT8_INPUTS = 32, MOST_INT8_INPUTS = 1 << 17 };
 // one sign total at most this. Rounding adds at most 2, and 128 x 255 fits.
 enum { GROUP_LIMIT = 126 };
 
+// Panels that are packed together, so that the source is read in runs and not a line at a time.
+enum { STRIP_PANELS = 16 };
+
 static float from_bits(uint32_t bits) {
     float value;
     memcpy(&value, &bits, sizeof value);
@@ -80,22 +83,39 @@ static void quantize_panel(PanelRow *block, size_t depth, const float *scales,
     }
 }
 
+// Copies `columns` columns from `first` on into panels, reading each row in order.
+static void gather_panels(const Matrix *matrix, Stored weights, size_t first, size_t columns,
+                          PanelRow *panels) {
+    if (columns % INT8_PANEL || matrix->depth > matrix->inputs) {
+        memset(panels, 0, STRIP_PANELS * matrix->depth * sizeof(PanelRow));
+    }
+    for (size_t k = 0; k < matrix->inputs; k++) {
+        const size_t index = k * matrix->outputs + first;
+        PanelRow *row = panels + k;
+        size_t at = 0;
+        for (; at + INT8_PANEL <= columns; at += INT8_PANEL, row += matrix->depth) {
+            widen(weights, index + at, INT8_PANEL, *row);
+        }
+        if (at < columns) widen(weights, index + at, columns - at, *row);
+    }
+}
+
 static bool pack_int8(Matrix *matrix, Stored weights) {
+    const size_t depth = matrix->depth, strip = STRIP_PANELS * INT8_PANEL;
     matrix->scales = calloc(matrix->stride, sizeof(float));
     matrix->sums = calloc(matrix->stride, sizeof(int32_t));
-    PanelRow *block = malloc(matrix->depth * sizeof(PanelRow));
-    bool allocated = matrix->scales && matrix->sums && block;
+    PanelRow *panels = malloc(STRIP_PANELS * depth * sizeof(PanelRow));
+    bool allocated = matrix->scales && matrix->sums && panels;
     for (size_t first = 0; allocated && first < matrix->outputs; first += INT8_PANEL) {
-        size_t columns = smaller(INT8_PANEL, matrix->outputs - first);
-        memset(block, 0, matrix->depth * sizeof(PanelRow));
-        for (size_t k = 0; k < matrix->inputs; k++) {
-            widen(weights, k * matrix->outputs + first, columns, block[k]);
+        if (first % strip == 0) {
+            gather_panels(matrix, weights, first, smaller(strip, matrix->outputs - first), panels);
         }
-        choose_scales(block, matrix->depth, matrix->scales + first);
-        int8_t *bytes = (int8_t *)matrix->weights.bytes + first * matrix->depth;
-        quantize_panel(block, matrix->depth, matrix->scales + first, bytes, matrix->sums + first);
+        PanelRow *block = panels + first % strip / INT8_PANEL * depth;
+        choose_scales(block, depth, matrix->scales + first);
+        int8_t *bytes = (int8_t *)matrix->weights.bytes + first * depth;
+        quantize_panel(block, depth, matrix->scales + first, bytes, matrix->sums + first);
     }
-    free(block);
+    free(panels);
     return allocated;
 }
 
@@ -133,7 +153,8 @@ bool matrix_pack(Matrix *matrix, const InstructionSet *instructions, bool int8, 
         .stride = round_up(outputs, FLOAT_PANEL),
         .row_bytes = int8 ? depth + sizeof(RowScale) : depth * sizeof(float),
     };
-    matrix->weights = weight_memory_take(matrix->stride * depth * weight_bytes);
+    const size_t bytes = matrix->stride * depth * weight_bytes;
+    matrix->weights = (weights.is_brief ? weight_memory_take_briefly : weight_memory_take)(bytes);
     matrix->bias = calloc(matrix->stride, sizeof(float));
     if (!matrix->weights.bytes || !matrix->bias) return false;
     if (int8) return pack_int8(matrix, weights);

@@ -8,6 +8,7 @@
 typedef struct {
     const void *data;
     bool is_float16;
+    bool is_brief;  // they will serve only a few products
 } Stored;
 
 typedef struct {

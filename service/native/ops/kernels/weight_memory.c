@@ -51,6 +51,13 @@ WeightMemory weight_memory_take(size_t size) {
     return memory;
 }
 
+WeightMemory weight_memory_take_briefly(size_t size) {
+    Block *block = calloc(sizeof(Block) + CACHE_LINE + size, 1);
+    if (!block) return (WeightMemory){NULL, NULL};
+    block->users = 1;
+    return (WeightMemory){align(block + 1, CACHE_LINE), block};
+}
+
 void weight_memory_release(WeightMemory memory) {
     if (!memory.block) return;
     while (atomic_flag_test_and_set(&busy)) continue;

@@ -12,4 +12,6 @@ typedef struct {
 } WeightMemory;
 
 WeightMemory weight_memory_take(size_t size);
+// The same from the heap, as opening a block of huge pages costs more than a few products.
+WeightMemory weight_memory_take_briefly(size_t size);
 void weight_memory_release(WeightMemory memory);
