@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from stapes.audio import pcm
 from stapes.audio.containers import byte_source, open_container
+from stapes.audio.frames import FrameJoiner
 from stapes.audio.wav import RawFormat, is_wav, read_wav_header
 from stapes.errors import AudioError
 
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
 Samples: TypeAlias = NDArray[np.float32]
 AudioSource: TypeAlias = str | os.PathLike[str] | bytes | IO[bytes]
 
-_SAMPLE_TYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
 # Seconds. Shorter jumps of a timestamp are jitter, and longer ones are damage.
 _SHORTEST_GAP, _LONGEST_GAP = 0.25, 600.0
 _LENGTH_TOLERANCE = 0.25
@@ -109,14 +109,14 @@ class AudioReader:
         pending: list[Samples] = []
         with self._named_errors():
             position, given = self._seek(start) if start else 0, first
-            for piece in self._pieces():
+            for piece in self._pieces(seconds):
                 if position + len(piece) > first:
                     pending.append(piece[max(first - position, 0) : last - position])
                 position += len(piece)
                 if position >= last:
                     break
                 if pending and position - given >= seconds * self.sample_rate:
-                    yield np.concatenate(pending)
+                    yield pending[0] if len(pending) == 1 else np.concatenate(pending)
                     pending, given = [], position
             if pending:
                 yield np.concatenate(pending)
@@ -169,21 +169,23 @@ class AudioReader:
         except av.FFmpegError:
             self._stopped_early = True
 
-    def _pieces(self) -> Iterator[Samples]:
-        """Each frame's samples, with silence where timestamps skip, so that times stay true."""
+    def _pieces(self, seconds: float) -> Iterator[Samples]:
+        """Runs of about `seconds`, with silence where timestamps skip, so that times stay true."""
         frame, self._first = self._first, None
-        converter = _FrameConverter(self.sample_rate, self._layout.name, self.channels)
+        joiner = FrameJoiner(self.sample_rate, self._layout.name, self.channels, seconds)
         expected = self._expected
         while frame is not None:
             if (time := frame.time) is not None:
                 if expected is not None and _SHORTEST_GAP < time - expected < _LONGEST_GAP:
+                    yield from joiner.flush()
                     missing = round((time - expected) * self.sample_rate)
                     for done in range(0, missing, self.sample_rate):
                         length = min(missing - done, self.sample_rate)
                         yield np.zeros((length, self.channels), np.float32)
                 expected = time + frame.samples / frame.sample_rate
-            yield from converter.convert(frame)
+            yield from joiner.add(frame)
             frame = next(self._frames, None)
+        yield from joiner.flush()
 
     def _declared_seconds(self) -> float | None:
         head, kind = self._source.head, self._container.format.name
@@ -224,41 +226,6 @@ class AudioReader:
         else:
             return
         self.warnings.append(self._prefix + loss)
-
-
-class _FrameConverter:
-    """FFmpeg frames to float32 [frames, channels], in the format of the first frame."""
-
-    def __init__(self, sample_rate: int, layout: str, channels: int) -> None:
-        self._sample_rate, self._layout, self._channels = sample_rate, layout, channels
-        self._odd_format: tuple[str, str, int] | None = None
-
-    def convert(self, frame: "AudioFrame") -> list[Samples]:
-        # Joined MP3s and chained Oggs change format on the way. PyAV cannot list 8 planes.
-        shape = frame.sample_rate, frame.layout.nb_channels
-        if shape == (self._sample_rate, self._channels) and self._channels < 8:
-            return [self._samples(frame)]
-        odd_format = frame.format.name, frame.layout.name, frame.sample_rate
-        if odd_format != self._odd_format:
-            import av
-
-            self._odd_format = odd_format
-            self._resampler = av.AudioResampler("flt", self._layout, self._sample_rate)
-        frame.pts = None
-        return [self._samples(converted) for converted in self._resampler.resample(frame)]
-
-    def _samples(self, frame: "AudioFrame") -> Samples:
-        kind = _SAMPLE_TYPES[frame.format.name.removesuffix("p")]
-        planes = frame.planes
-        count = frame.samples * self._channels // len(planes)
-        columns = [np.frombuffer(plane, kind, count) for plane in planes]  # type: ignore[call-overload]
-        stored = columns[0] if len(columns) == 1 else np.stack(columns, axis=1)
-        samples: Samples = stored.astype(np.float32).reshape(-1, self._channels)
-        if kind == "u1":
-            samples -= 128
-        if kind[0] != "f":
-            samples *= 2.0 ** (1 - 8 * stored.itemsize)
-        return samples
 
 
 def _opened(source: AudioSource, cleanup: ExitStack) -> IO[bytes]:
