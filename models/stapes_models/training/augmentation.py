@@ -81,9 +81,10 @@ class Augmenter:
         hertz = self._hertz()
         if self._chance(0.28):  # a telephone line, or just 8 kHz audio
             power += self._mu_law_noise(power)
-            low, high = self.random.uniform(-100, 350), self.random.uniform(3400, 3950)
-            loss = np.clip((hertz - high) / 5, 0, self.random.uniform(55, 110))
+            low, high = self.random.uniform(-300, 350), self.random.triangular(3350, 3850, 3900)
+            loss = np.clip((hertz - high) / 6, 0, self.random.uniform(70, 130))
             power *= 10 ** -((loss + np.maximum(low - hertz, 0) / 8) / 10)
+            power += self._leakage(power, high)
         elif self._chance(0.17):  # a lossy codec: less treble, and weak bands dropped
             power *= 10 ** -(np.clip((hertz - self.random.uniform(5000, 7800)) / 12, 0, 60) / 10)
             weak = power < power.mean(axis=1, keepdims=True) * self._decibels(-35, -20)
@@ -97,6 +98,15 @@ class Augmenter:
         level = (power / white * np.gradient(hertz)).sum(axis=1, keepdims=True) / 4000
         noise: Frames = level * white * self._flutter(len(power)) * self._decibels(-44, -35)
         return noise
+
+    def _leakage(self, power: Frames, cutoff: float) -> Frames:
+        """What the window spills above a cutoff, and a resampler's image of the lowest bins."""
+        hertz = self._hertz()
+        edge = power[:, (hertz > cutoff - 600) & (hertz < cutoff)].mean(axis=1, keepdims=True)
+        leaked: Frames = edge * (400 / np.maximum(hertz - cutoff, 400)) ** 3
+        leaked *= self._decibels(-75, -58) * (hertz > cutoff)
+        leaked[:, -1] += power[:, : self.bins // 6].mean(axis=1) * self._decibels(-80, -58)
+        return leaked * self._flutter(len(power))
 
     def _flutter(self, length: int) -> Frames:
         """How the power of steady noise varies; narrow, low bins vary most."""
