@@ -7,6 +7,7 @@ import httpx
 import numpy as np
 import pytest
 from websockets.exceptions import InvalidStatus
+from wyoming.asr import Transcribe
 
 from stapes.audio.resample import resample
 from stapes.errors import ModelError
@@ -80,8 +81,9 @@ def openai_realtime(server, http, audio, query=""):
     return " ".join(reply["transcript"] for reply in replies if reply.get("transcript"))
 
 
-def wyoming(server, http, audio):
-    return ask_wyoming(server, *wyoming_audio(audio, RATE))[0].data["text"]
+def wyoming(server, http, audio, query=""):
+    request = Transcribe(context={"refine": False} if query == "refine=false" else None)
+    return ask_wyoming(server, request, *wyoming_audio(audio, RATE))[0].data["text"]
 
 
 PLAIN = [native_websocket, native_duplex, native_upload, deepgram_live, deepgram_prerecorded]
@@ -121,10 +123,9 @@ def test_the_second_pass_and_opting_out(route, refining, audio, expect):
     before = refined_finals()
     assert route(server, http, first_sentence).startswith("He was not")
     assert (after := refined_finals()) > before
-    if route is not wyoming:
-        expected = expect(first_sentence, sample_rate=RATE, format=route in FORMATTED)
-        assert route(server, http, first_sentence, "refine=false") == expected.text
-        assert refined_finals() == after
+    expected = expect(first_sentence, sample_rate=RATE, format=route in FORMATTED)
+    assert route(server, http, first_sentence, "refine=false") == expected.text
+    assert refined_finals() == after
 
 
 @pytest.mark.parametrize("path", ["/", "/vosk", "/sherpa-onnx", "/v1/listen", "/v1/realtime"])

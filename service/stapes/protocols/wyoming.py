@@ -104,7 +104,9 @@ class _Connection:
         language = borrowed.typed("language", request.get("language") or "", str)
         borrowed.check_language(model, [language], warnings)
         audio_format = _audio_format(first.data)
-        stream = StreamOptions(format=True, partials=False, **audio_format)
+        context = borrowed.typed("context", request.get("context") or {}, dict[str, Any])
+        refine = False if context.get("refine") is False else None
+        stream = StreamOptions(format=True, partials=False, refine=refine, **audio_format)
         plain = SessionOptions(protocol="wyoming", stream=stream, model=model.name)
         hints = [
             hint
