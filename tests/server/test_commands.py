@@ -96,6 +96,14 @@ def test_bench(models, capsys):
     assert (figures["streams"], figures["outcome"], figures["chunk_ms"]) == (3, "held", 160)
 
 
+def test_bench_ends_a_trial_that_cannot_hold(models, capsys):
+    flags = "--streams=3 --seconds=100 --lag-ms=0.001 --json"
+    main(["bench", f"--model={models / 'letters'}", *flags.split()])
+    figures = json.loads(capsys.readouterr().out)
+    assert figures["outcome"] == "too much lag"
+    assert figures["seconds"] < 100
+
+
 def test_bench_scores_only_whole_recordings():
     tape = Tape([b""] * 50, [0, 20], ["red green", "blue"], "pcm_s16le", 16000, 0.1)
     score = tape.score(1, 60, [("blue", 1.0), ("red", 3.2), ("grin", 4.0), ("blue", 5.5)])

@@ -36,6 +36,8 @@ class Trial:
     seconds: float = 0.0  # that all callers spoke together
     lags: "array[float]" = field(default_factory=lambda: array("f"))
     lateness: "array[float]" = field(default_factory=lambda: array("f"))  # the generator's own
+    lag_limit: float = math.inf
+    late: int = 0  # lags over the limit
     measuring: bool = False
     hopeless: bool = False
 
@@ -50,6 +52,12 @@ class Trial:
 
     def lag(self, percentile: float) -> float:
         return float(np.percentile(self.lags, percentile)) if self.lags else math.inf
+
+    def is_lost(self, seconds: float) -> bool:
+        """Whether p99 lag will be over the limit after `seconds`, however well the rest goes."""
+        chunks = (caller.ready.chunk_seconds for caller in self.callers if caller.ready)
+        # The second to spare covers chunks that were under way at the start.
+        return self.late > 0.01 * sum((seconds + 1) / (chunk or _TICK) for chunk in chunks) + 1
 
     def word_error_rate(self) -> float | None:
         scores = [self.tape.score(c.number, len(c.sent_at), c.words) for c in self.admitted]
@@ -140,6 +148,7 @@ class Caller(asyncio.Protocol):
             lag = time.monotonic() - self.sent_at[min(completing, len(self.sent_at) - 1)]
             if self._trial.measuring:
                 self._trial.lags.append(lag)
+                self._trial.late += lag > self._trial.lag_limit
                 self._trial.hopeless |= lag > _HOPELESS_LAG
         elif isinstance(message, messages.Final):
             self.words += [(word.word, word.start) for word in message.words]
@@ -171,10 +180,14 @@ async def run_trial(
     *,
     options: dict[str, object] | None = None,
     callers_per_second: float = _CALLERS_PER_SECOND,
+    lag_limit: float = math.inf,
     around: Callable[[bool], object] = lambda measuring: None,
 ) -> Trial:
-    """Dials the callers, and then measures for `seconds`. `around` is told of both ends."""
-    trial, chance = Trial(tape), random.Random(0)
+    """Dials the callers, and then measures for `seconds`, or until p99 lag must pass its limit.
+
+    `around` is told of both ends.
+    """
+    trial, chance = Trial(tape, lag_limit=lag_limit), random.Random(0)
     query = {"encoding": tape.encoding, "sample_rate": tape.sample_rate, "progress": True}
     due: list[tuple[float, int]] = []
 
@@ -205,7 +218,7 @@ async def run_trial(
             await asyncio.sleep(1)
             around(True)
             trial.measuring, began = True, time.monotonic()
-            while trial.seconds < seconds and not trial.hopeless:
+            while trial.seconds < seconds and not trial.hopeless and not trial.is_lost(seconds):
                 await asyncio.sleep(min(seconds - trial.seconds, 0.25))
                 trial.seconds = time.monotonic() - began
             around(False)

@@ -75,7 +75,15 @@ class Bench:
                 readings.append((time.monotonic(), server.cpu_seconds(), server.memory_bytes()))
 
         trial = uvloop.run(
-            run_trial(self.endpoint, self.tape, streams, seconds, options=self.options, around=read)
+            run_trial(
+                self.endpoint,
+                self.tape,
+                streams,
+                seconds,
+                options=self.options,
+                lag_limit=self.lag_limit,
+                around=read,
+            )
         )
         if not trial.admitted:
             failure = trial.callers[0].failure
