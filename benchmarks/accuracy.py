@@ -2,8 +2,8 @@
 
 python benchmarks/accuracy.py CLEAN.jsonl [MORE.jsonl ...] [--rows ROW ...] [--short]
 
-Rows about one set use the first manifest. `times` and `pocketsphinx` need pocketsphinx, and
-`whisper-tiny` needs transformers.
+Rows about one set use the first manifest. `times` and `pocketsphinx` need pocketsphinx.
+benchmarks/refine.py measures Whisper.
 """
 
 import os
@@ -12,11 +12,10 @@ os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS
 
 import argparse
 import random
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -218,29 +217,13 @@ def pocketsphinx(sets: Sequence[SpeechSet]) -> Rows:
         decoder.end_utt()
         return str(decoder.hyp().hypstr) if decoder.hyp() else ""
 
-    yield from _peer("pocketsphinx", transcribe, sets)
-
-
-def whisper_tiny(sets: Sequence[SpeechSet]) -> Rows:
-    from transformers import pipeline
-
-    whisper: Any = pipeline("automatic-speech-recognition", "openai/whisper-tiny", device="cpu")
-    settings = {"language": "en", "task": "transcribe", "num_beams": 1}
-
-    def transcribe(samples: Samples) -> str:
-        is_long = len(samples) > 30 * RATE
-        return str(whisper(samples, generate_kwargs=settings, return_timestamps=is_long)["text"])
-
-    yield from _peer("`openai/whisper-tiny`", transcribe, sets)
-
-
-def _peer(name: str, transcribe: Callable[[Samples], str], sets: Sequence[SpeechSet]) -> Rows:
     for speech in sets:
-        yield f"{name}, `{speech.name}`", f"{speech.errors(map(transcribe, speech.audio)):.1f}%"
+        rate = speech.errors(map(transcribe, speech.audio))
+        yield f"pocketsphinx, `{speech.name}`", f"{rate:.1f}%"
 
 
 OWN_ROWS = (errors, telephone, joined, hotwords, confidence, silence, times, precision)
-ROWS = {row.__name__.replace("_", "-"): row for row in (*OWN_ROWS, pocketsphinx, whisper_tiny)}
+ROWS = {row.__name__.replace("_", "-"): row for row in (*OWN_ROWS, pocketsphinx)}
 
 
 def main() -> None:

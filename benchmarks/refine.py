@@ -9,10 +9,13 @@ delay       time from the end of speech to the final, and streams per core, on t
 
 "Whisper alone" is the same int8 model, with greedy search, on each whole recording in a full
 30 s window. "Live" refines each final as it comes; "file" packs them, as `transcribe` does.
+The part `alone` gives only Whisper alone, and its speed. --keep saves that for later runs.
 """
 
 import argparse
 import functools
+import hashlib
+import json
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -32,6 +35,7 @@ from stapes.streams.options import StreamOptions
 from stapes.text.scoring import Score, score
 
 PARTS = ("recordings", "joined", "noise", "delay")
+MODES = ("live", "file")
 MESSAGE = SAMPLE_RATE // 10
 
 
@@ -52,6 +56,7 @@ class Bench:
     def __init__(self, options: argparse.Namespace) -> None:
         self.recognizer = Recognizer(options.model, threads=1)
         self.refiner = Refiner(options.refine, threads=1)
+        self.name, self.keep, self.modes = options.refine, options.keep, options.modes
         self.whisper = Whisper(prepare(options.refine), "cpu", "en", 1, 1, beam=1)
 
     def first(self, samples: Samples) -> Pass:
@@ -83,12 +88,24 @@ class Bench:
         finals = list(self.refiner.refine_all(first.finals, StreamOptions()))
         return Pass(finals, [], first.cpu_seconds + time.process_time() - began)
 
-    def alone(self, samples: Samples) -> str:
+    def alone(self, samples: Samples) -> tuple[str, float]:
+        """The text, and the CPU seconds that it took."""
+        key = hashlib.sha256(self.name.encode() + samples.tobytes()).hexdigest()
+        if self.keep and (self.keep / key).exists():
+            return tuple(json.loads((self.keep / key).read_text()))
+        began = time.process_time()
+        result = self._read_whole(samples), time.process_time() - began
+        if self.keep:
+            self.keep.mkdir(parents=True, exist_ok=True)
+            (self.keep / key).write_text(json.dumps(result))
+        return result
+
+    def _read_whole(self, samples: Samples) -> str:
         if len(samples) <= WINDOW_SECONDS * SAMPLE_RATE:
             return " ".join(word.word for word in self.whisper.read(samples).words)
         search = samples[15 * SAMPLE_RATE : 29 * SAMPLE_RATE]
         cut = int((15 + quietest_moment(search, SAMPLE_RATE, 0.3)) * SAMPLE_RATE)
-        return f"{self.alone(samples[:cut])} {self.alone(samples[cut:])}"
+        return f"{self._read_whole(samples[:cut])} {self._read_whole(samples[cut:])}"
 
 
 class SpeechSet:
@@ -102,13 +119,14 @@ class SpeechSet:
         self.seconds = sum(len(samples) / SAMPLE_RATE + 1 for samples in self.audio)
 
     @functools.cached_property
-    def alone(self) -> list[str]:
-        return [self.bench.alone(samples) for samples in self.audio]
+    def alone(self) -> tuple[Sequence[str], float]:
+        texts, seconds = zip(*map(self.bench.alone, self.audio), strict=True)
+        return texts, sum(seconds)
 
     @functools.cached_property
-    def joined(self) -> tuple[Pass, Pass, Pass]:
+    def joined(self) -> list[Pass]:
         first = self.bench.first(np.concatenate([np.pad(a, (0, SAMPLE_RATE)) for a in self.audio]))
-        return first, self.bench.live(first), self.bench.file(first)
+        return [first, *(getattr(self.bench, mode)(first) for mode in self.bench.modes)]
 
     def rate(self, hypotheses: Sequence[str]) -> str:
         return f"{sum(map(score, self.texts, hypotheses), Score()).rate:.1%}"
@@ -117,20 +135,23 @@ class SpeechSet:
 def recordings_row(speech: SpeechSet) -> Iterator[Sequence[object]]:
     bench = speech.bench
     first = [bench.first(samples) for samples in speech.audio]
-    live = [bench.live(one) for one in first]
-    # A lone final is refined the same either way.
-    file = [bench.file(a) if len(a.finals) > 1 else b for a, b in zip(first, live, strict=True)]
-    rates = [speech.rate([one.text for one in passes]) for passes in (first, live, file)]
-    yield speech.name, *rates, speech.rate(speech.alone)
+    refined = (map(getattr(bench, mode), first) for mode in bench.modes)
+    rates = [speech.rate([one.text for one in passes]) for passes in (first, *refined)]
+    yield speech.name, *rates, speech.rate(speech.alone[0])
+
+
+def alone_row(speech: SpeechSet) -> Iterator[Sequence[object]]:
+    texts, seconds = speech.alone
+    yield speech.name, speech.rate(texts), f"{seconds / len(texts):.1f}"
 
 
 def joined_row(speech: SpeechSet) -> Iterator[Sequence[object]]:
-    texts = [*(one.text for one in speech.joined), " ".join(speech.alone)]
+    texts = [*(one.text for one in speech.joined), " ".join(speech.alone[0])]
     yield speech.name, *(f"{score(' '.join(speech.texts), text).rate:.1%}" for text in texts)
 
 
 def delay_rows(speech: SpeechSet) -> Iterator[Sequence[object]]:
-    for label, one in zip(("none", "live", "file"), speech.joined, strict=True):
+    for label, one in zip(("none", *speech.bench.modes), speech.joined, strict=True):
         delays = [f"{np.percentile(one.delays, p):.2f}" if one.delays else "" for p in (50, 95)]
         yield speech.name, label, *delays, f"{speech.seconds / one.cpu_seconds:.1f}"
 
@@ -166,17 +187,20 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("manifests", nargs="*", type=Path)
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--parts", nargs="+", choices=[*PARTS, "alone"], default=PARTS)
+    parser.add_argument("--modes", nargs="+", choices=MODES, default=MODES)
     parser.add_argument("--model", help="of the first pass (default: the embedded one)")
     parser.add_argument("--refine", default="openai/whisper-base")
     parser.add_argument("--limit", type=int, help="recordings, taken evenly from each manifest")
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="store Whisper alone's texts")
     parser.add_argument("--short", action="store_true", help="3 recordings, 1 minute of noise")
     options = parser.parse_args()
     bench = Bench(options)
     sets = [SpeechSet(m, 3 if options.short else options.limit, bench) for m in options.manifests]
-    rates = "first pass | refined, live | refined, file | Whisper alone"
+    rates = " | ".join(["first pass", *(f"refined, {m}" for m in options.modes), "Whisper alone"])
     tables = {
         "recordings": (f"recordings | {rates}", recordings_row),
+        "alone": ("recordings | Whisper alone | CPU seconds for each", alone_row),
         "joined": (f"joined | {rates}", joined_row),
         "delay": ("set | second pass | median delay, s | 95%, s | streams per core", delay_rows),
     }

@@ -1,46 +1,38 @@
-"""An icefall-shaped transducer from audio to text: stapes beside sherpa-onnx, in int8, on one core.
-
-    python benchmarks/transducer.py [MANIFEST ...] [--short]
+"""An icefall-shaped transducer from audio to text: stapes beside sherpa-onnx, in int8.
 
 Both get the same random weights and the same speech in messages of 160 ms, search greedily, and
-give each stream's text after every message. Needs the `test` extra.
+give each stream's text after every message.
 """
 
-import argparse
-import os
-import platform
-import statistics
-import sys
 import tempfile
 import threading
 import time
 from importlib.metadata import version
 from pathlib import Path
 
-os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
-
 import numpy as np
 
+from speed_parts.report import Report, Row, paired_ratio, spread, streams_name
 from stapes import Recognizer, sample
 from stapes.audio.files import read_audio
 from stapes.batch.manifests import read_manifest
+from stapes.bench.local import pinned, usable_cores
 from stapes.features import FeatureConfig, compute_features
 from stapes.streams.engine import Engine
 from stapes.streams.events import Done, Failed, Final, Synced
 from stapes_export import import_model
 from support import icefall
 
+STREAMS = 1, 16
 RATE, MESSAGE = 16000, 2560
 TAIL = np.zeros(5600, np.float32)  # stapes adds this silence itself
 EMITTING = 0.2  # five tokens a second, as in read English
 
 
-def read_speech(manifests, seconds):
-    paths = [entry.path for manifest in manifests for entry in read_manifest(manifest)]
+def read_speech(manifest, seconds):
     clips = []
-    for path in paths or [sample.PATH]:
-        clips.append(read_audio(path, RATE))
+    for entry in read_manifest(manifest):
+        clips.append(read_audio(entry.path, RATE))
         if sum(map(len, clips)) >= seconds * RATE:
             break
     return np.resize(np.concatenate(clips), int(seconds * RATE))
@@ -109,43 +101,26 @@ def run_sherpa(recognizer, clips):
     return sum(len(text.split()) for text in decode())
 
 
-def processor():
-    lines = Path("/proc/cpuinfo").read_text().splitlines()
-    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
-    return next(names, platform.machine())
+def compare(contenders, clips, repeats):
+    speeds = [], []
+    for run_one, recognizer in contenders:
+        run_one(recognizer, clips[:, :MESSAGE])
+    for _ in range(repeats):
+        for side, (run_one, recognizer) in zip(speeds, contenders, strict=True):
+            started = time.process_time()
+            run_one(recognizer, clips)
+            side.append(clips.size / RATE / (time.process_time() - started))
+    work = f"transducer, audio to text, {streams_name(len(clips))}"
+    peer = f"sherpa-onnx: {spread(speeds[1])}"
+    return Row(work, spread(speeds[0]), peer, f"{paired_ratio(*speeds):.2f}")
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("manifests", nargs="*", type=Path, help="speech (default: the sample)")
-    parser.add_argument("--short", action="store_true", help="2 s a stream, twice")
-    parser.add_argument("--streams", type=int, nargs="+", default=[1, 16])
-    parser.add_argument("--keep", type=Path, metavar="DIR", help="reuse the models (800 MB) there")
-    options = parser.parse_args()
-    seconds, repeats = (2, 2) if options.short else (10, 5)
-    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-    speech = read_speech(options.manifests, seconds * max(options.streams))
-    with tempfile.TemporaryDirectory() as scratch:
-        ours, theirs = make_models(options.keep or Path(scratch))
-    contenders = (run_stapes, ours), (run_sherpa, theirs)
-
-    print(f"{processor()}, one core; {ours.kernel}; sherpa-onnx {version('sherpa-onnx')}.")
-    print(f"Seconds of audio for each CPU second: median (range) of {repeats} runs in turn.\n")
-    print("| streams | stapes | sherpa-onnx | ratio | words found |\n|---|---|---|---|---|")
-    for count in options.streams:
-        clips = speech.reshape(-1, seconds * RATE)[:count]
-        speeds, words = ([], []), [0, 0]
-        for run, recognizer in contenders:
-            run(recognizer, clips[:, :MESSAGE])
-        for _ in range(repeats):
-            for side, (run, recognizer) in enumerate(contenders):
-                started = time.process_time()
-                words[side] = run(recognizer, clips)
-                speeds[side].append(count * seconds / (time.process_time() - started))
-        cells = [f"{statistics.median(s):.1f} ({min(s):.1f} to {max(s):.1f})" for s in speeds]
-        ratio = statistics.median(speeds[0]) / statistics.median(speeds[1])
-        print(f"| {count} | {' | '.join(cells)} | {ratio:.2f} | {words[0]}, {words[1]} |")
-
-
-if __name__ == "__main__":
-    main()
+def run(options):
+    seconds, repeats = (2, 1) if options.short else (8, 5)
+    speech = read_speech(options.manifest, seconds * max(STREAMS)).reshape(-1, seconds * RATE)
+    with pinned(usable_cores()[:1]):
+        with tempfile.TemporaryDirectory() as scratch:
+            ours, theirs = make_models(options.keep or Path(scratch))
+        contenders = (run_stapes, ours), (run_sherpa, theirs)
+        rows = [compare(contenders, speech[:count], repeats) for count in STREAMS]
+    return Report(rows, [f"sherpa-onnx {version('sherpa-onnx')}"])

@@ -1,33 +1,26 @@
-"""The reference model's step on one thread: the fused kernel beside stock ONNX Runtime and PyTorch.
-
-python benchmarks/step.py [--short]
-"""
-
-import os
-
-os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+"""The reference model's step on one thread: the fused kernel beside ONNX Runtime and PyTorch."""
 
 import argparse
 import importlib.util
-import json
 import statistics
 import sys
 import time
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from importlib.metadata import version
 
 import numpy as np
-import onnxruntime
-import step_models
-from step_models import FRAMES, MULTIPLY_ADDS, STEP_SECONDS, WIDTH, Model
 
+from speed_parts import step_models
+from speed_parts.report import Plot, Report, Row, paired_ratio, spread, streams_name, table
+from speed_parts.step_models import FRAMES, MULTIPLY_ADDS, STEP_SECONDS, WIDTH, Model
+from stapes.bench.local import pinned, usable_cores
 from stapes.native.ops import instruction_sets
 
-FUSED_INT8, FUSED_FLOAT = "stapes int8", "stapes float32"
+BATCHES, TABLE_BATCHES = [1, 2, 4, 16, 64], [1, 16, 64]
+FUSED_INT8, FUSED_FLOAT = "stapes int8", "stapes float32, weights stored in 16 bits"
 FUSED_WIDE = "stapes float32, weights stored in 32 bits"
 PYTORCH = "PyTorch nn.LSTM, float32"
-LIMIT = "int8 limit: twice NumPy's float32 matrix peak"
+LIMIT = "the int8 limit"
 PEAK_SIZE = 768
 TURN_SECONDS = 0.05
 
@@ -103,58 +96,45 @@ def measure(models: dict[str, Model], batches: list[int], repeats: int) -> Speed
     return speeds
 
 
-def print_table(heading: str, batches: list[int], rows: dict[str, list[str]]) -> None:
-    columns = [f"{streams} stream{'s' * (streams > 1)}" for streams in batches]
-    print(f"\n| {heading} | {' | '.join(columns)} |\n|---|{'---:|' * len(columns)}")
-    for name, cells in rows.items():
-        print(f"| {name} | {' | '.join(cells)} |")
-
-
-def report(speeds: Speeds, batches: list[int]) -> None:
-    def spread(runs: list[float]) -> str:
-        return f"{statistics.median(runs):.0f} ({min(runs):.0f} to {max(runs):.0f})"
-
-    def ratios(name: str, peers: list[str]) -> list[str]:
-        def ratio(peer: str, streams: int) -> float:
-            """The median over turns, as the machine's pace changes least within one."""
-            turns = zip(speeds[name][streams], speeds[peer][streams], strict=True)
-            return statistics.median(ours / theirs for ours, theirs in turns)
-
-        return [f"{min(ratio(peer, streams) for peer in peers):.2f}" for streams in batches]
+def rows(speeds: Speeds) -> Iterator[Row]:
+    def beside(work: str, name: str, peers: list[str], streams: int) -> Row:
+        ours = speeds[name][streams]
+        ratio, peer = min((paired_ratio(ours, speeds[peer][streams]), peer) for peer in peers)
+        theirs = f"{peer}: {spread(speeds[peer][streams], 0)}"
+        return Row(
+            f"step, {work}, {streams_name(streams)}", spread(ours, 0), theirs, f"{ratio:.2f}"
+        )
 
     stock = [name for name in speeds if name.startswith("ONNX Runtime")]
+    for streams in TABLE_BATCHES:
+        yield beside("int8", FUSED_INT8, stock, streams)
+        if streams > 1:
+            yield beside("int8", FUSED_INT8, [LIMIT], streams)._replace(work="the same", stapes="")
     float_peers = [name for name in speeds if name.endswith(", float32")]
-    print(f"Instruction set: {instruction_sets()[0]}. ONNX Runtime {onnxruntime.__version__}.")
-    print_table(
-        "times real time: median (range)",
-        batches,
-        {name: [spread(runs) for runs in row.values()] for name, row in speeds.items()},
+    yield beside("float32 from 16-bit weights", FUSED_FLOAT, float_peers, 1)
+    yield beside("float32 from 32-bit weights", FUSED_WIDE, float_peers, 1)
+
+
+def plot(speeds: Speeds) -> Plot:
+    lines = {
+        name: {streams: statistics.median(runs) for streams, runs in row.items()}
+        for name, row in speeds.items()
+    }
+    shown = {name: lines[name] for name in (FUSED_INT8, FUSED_FLOAT, PYTORCH) if name in lines}
+    for precision in ("int8", "float32"):
+        stock = [lines[n] for n in lines if n.startswith("ONNX") and n.endswith(precision)]
+        best = {streams: max(line[streams] for line in stock) for streams in BATCHES}
+        shown[f"the best stock ONNX Runtime graph, {precision}"] = best
+    return Plot("batch-size.svg", shown, "streams in a batch", "times real time")
+
+
+def run(options: argparse.Namespace) -> Report:
+    with pinned(usable_cores()[:1]):
+        speeds = measure(load_models(), BATCHES, repeats=1 if options.short else 11)
+    every_path = table(
+        ["step, by path", *map(streams_name, TABLE_BATCHES)],
+        ([name, *(spread(row[n], 0) for n in TABLE_BATCHES)] for name, row in speeds.items()),
     )
-    print_table(
-        "ratio",
-        batches,
-        {
-            "int8 to the best stock graph": ratios(FUSED_INT8, stock),
-            "int8 to the int8 limit": ratios(FUSED_INT8, [LIMIT]),
-            "float32 to the best float32 peer": ratios(FUSED_FLOAT, float_peers),
-            "the same, weights stored in 32 bits": ratios(FUSED_WIDE, float_peers),
-        },
-    )
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--streams", type=int, nargs="+", default=[1, 16, 64])
-    parser.add_argument("--short", action="store_true", help="one turn for each path, not eleven")
-    parser.add_argument("--json", type=Path, help="also write every measurement here")
-    options = parser.parse_args()
-    if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-    speeds = measure(load_models(), options.streams, repeats=1 if options.short else 11)
-    report(speeds, options.streams)
-    if options.json:
-        options.json.write_text(json.dumps(speeds))
-
-
-if __name__ == "__main__":
-    main()
+    versions = [f"{instruction_sets()[0]} kernels", f"ONNX Runtime {version('onnxruntime')}"]
+    versions += [f"PyTorch {version('torch')}"] if PYTORCH in speeds else []
+    return Report(list(rows(speeds)), versions, [every_path], [plot(speeds)])

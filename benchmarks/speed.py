@@ -1,0 +1,88 @@
+"""stapes beside its peers, in turn and pinned to one core: the table and plots of the docs.
+
+    python benchmarks/speed.py MANIFEST [--plots DIR] [--short]
+
+It needs Linux, two quiet cores, and the `test` and `benchmark` extras, and takes about 25 minutes.
+Tables go to standard output, and progress to standard error.
+"""
+
+import argparse
+import importlib
+import multiprocessing
+import os
+import platform
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))  # for the transducer's weights
+
+from speed_parts.report import Report, table
+
+PARTS = {
+    "step": ["step"],
+    "transducer": ["transducer"],
+    "server": ["live", "files", "memory", "workers"],
+}
+HEADER = "work", "stapes", "beside", "ratio"
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add, parts = parser.add_argument, [part for names in PARTS.values() for part in names]
+    add("manifest", help="speech, with texts")
+    add("--parts", nargs="+", choices=parts, default=parts)
+    add("--plots", type=Path, metavar="DIR", help="draw lag.svg and batch-size.svg there")
+    add("--model", default="embedded", help="for the server and `stapes transcribe`")
+    add("--seconds", type=float, default=300, help="that a count of streams must hold")
+    add("--probe-seconds", type=float, default=3, help="of each trial on the way")
+    add("--start", type=int, default=140, help="streams of the first probe")
+    add("--margin", type=float, default=0.25, help="below the best probe, for the long trial")
+    add("--repeats", type=int, default=3)
+    add("--peer-seconds", type=float, default=25, help="of speech for each turn of pocketsphinx")
+    add("--files", type=int, help="transcribe only so many of the recordings")
+    add("--file-minutes", type=float, default=60, help="to transcribe, by repeating them")
+    add("--keep", type=Path, metavar="DIR", help="reuse the transducers (800 MB) there")
+    add("--short", action="store_true", help="seconds in place of minutes, and no repeats")
+    options = parser.parse_args()
+    if options.short:
+        vars(options).update(seconds=1, probe_seconds=1, repeats=1, peer_seconds=1)
+        vars(options).update(files=10, file_minutes=0)
+    return options
+
+
+def run_part(module: str, options: argparse.Namespace) -> Report:
+    return importlib.import_module(f"speed_parts.{module}").run(options)
+
+
+def processor() -> str:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return next(names, platform.machine())
+
+
+def main() -> None:
+    options, reports = parse_options(), []
+    for module, parts in PARTS.items():
+        if {*parts} & {*options.parts}:
+            # A fresh process, so that no part finds the memory or threads of the one before.
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                reports.append(pool.submit(run_part, module, options).result())
+            print(table(HEADER, reports[-1].rows), file=sys.stderr, flush=True)
+    versions = [version for report in reports for version in report.versions]
+    print(f"{'; '.join([processor(), *versions])}.\n")
+    print(table(HEADER, (row for report in reports for row in report.rows)))
+    for report in reports:
+        for details in report.details:
+            print(f"\n{details}")
+        for plot in report.plots if options.plots else ():
+            options.plots.mkdir(parents=True, exist_ok=True)
+            plot.draw(options.plots)
+
+
+if __name__ == "__main__":
+    main()

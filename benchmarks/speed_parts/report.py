@@ -1,0 +1,71 @@
+"""What the parts measure, as Markdown and plots."""
+
+import statistics
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Row(NamedTuple):
+    work: str
+    stapes: str
+    beside: str = ""
+    ratio: str = ""
+
+
+@dataclass
+class Plot:
+    file: str
+    lines: dict[str, dict[int, float]]
+    x_label: str
+    y_label: str
+    limit: float | None = None  # with one, the y axis is logarithmic; without, the x axis
+
+    def draw(self, folder: Path) -> None:
+        from matplotlib import rcParams
+        from matplotlib.figure import Figure
+
+        rcParams["svg.fonttype"] = "none"
+        figure = Figure(figsize=(6.4, 3.6), layout="constrained")
+        axes = figure.subplots()
+        for name, points in self.lines.items():
+            axes.plot(*zip(*sorted(points.items()), strict=True), marker="o", label=name)
+        if self.limit:
+            axes.axhline(self.limit, color="grey", linestyle=":")
+            axes.set(yscale="log", xlim=(0, None))
+        else:
+            ticks = sorted({x for points in self.lines.values() for x in points})
+            axes.set(xscale="log", ylim=(0, None))
+            axes.set_xticks(ticks, map(str, ticks))
+            axes.minorticks_off()
+        axes.set(xlabel=self.x_label, ylabel=self.y_label)
+        figure.legend(frameon=False, loc="outside lower center", ncols=2, fontsize="small")
+        figure.savefig(folder / self.file, metadata={"Date": None})
+
+
+@dataclass
+class Report:
+    rows: list[Row]
+    versions: list[str] = field(default_factory=list)
+    details: list[str] = field(default_factory=list)
+    plots: list[Plot] = field(default_factory=list)
+
+
+def spread(values: Sequence[float], digits: int = 1) -> str:
+    middle, low, high = statistics.median(values), min(values), max(values)
+    return f"{middle:.{digits}f} ({low:.{digits}f} to {high:.{digits}f})"
+
+
+def paired_ratio(ours: Sequence[float], theirs: Sequence[float]) -> float:
+    """The median over turns, as the machine's pace changes least within one."""
+    return statistics.median(a / b for a, b in zip(ours, theirs, strict=True))
+
+
+def streams_name(count: int) -> str:
+    return f"{count} stream{'s' * (count > 1)}"
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [f"| {' | '.join(cells)} |" for cells in (header, *rows)]
+    return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]])
