@@ -89,6 +89,11 @@ def test_listen_names_a_server_that_is_not_there(sample_path, capsys):
     assert f"no connection to a stapes server at {address}" in capsys.readouterr().err
 
 
+def test_no_command_lists_them(capsys):
+    assert main([]) == 2
+    assert "turn recordings into text" in capsys.readouterr().err
+
+
 def test_bench(models, capsys):
     flags = "--streams=3 --seconds=1 --lag-ms=100000 --encoding=mulaw --message-ms=20 --json"
     assert main(["bench", f"--model={models / 'letters'}", *flags.split()]) == 0

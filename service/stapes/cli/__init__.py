@@ -35,6 +35,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
             if arguments[:1] == [name]:
                 command = importlib.import_module(f"stapes.cli.{name}")
                 command.add_arguments(subparser)
+        if not arguments:
+            parser.print_help(sys.stderr)
+            return 2
         options = parser.parse_args(arguments)
         return int(command.run(options) or 0)
     except BrokenPipeError:
