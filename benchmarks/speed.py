@@ -2,7 +2,7 @@
 
     python benchmarks/speed.py MANIFEST [--plots DIR] [--short]
 
-It needs Linux, two quiet cores, and the `test` and `benchmark` extras, and takes about 25 minutes.
+It needs Linux, two quiet cores, and the `test` and `benchmark` extras, and takes about 20 minutes.
 Tables go to standard output, and progress to standard error.
 """
 
@@ -41,11 +41,11 @@ def parse_options() -> argparse.Namespace:
     add("--seconds", type=float, default=300, help="that a count of streams must hold")
     add("--probe-seconds", type=float, default=3, help="of each trial on the way")
     add("--start", type=int, default=140, help="streams of the first probe")
-    add("--margin", type=float, default=0.25, help="below the best probe, for the long trial")
+    add("--margin", type=float, default=0.3, help="below the best probe, for the long trial")
     add("--repeats", type=int, default=3)
-    add("--peer-seconds", type=float, default=25, help="of speech for each turn of pocketsphinx")
+    add("--peer-seconds", type=float, default=15, help="of speech for each turn of pocketsphinx")
     add("--files", type=int, help="transcribe only so many of the recordings")
-    add("--file-minutes", type=float, default=60, help="to transcribe, by repeating them")
+    add("--file-minutes", type=float, default=40, help="to transcribe, by repeating them")
     add("--keep", type=Path, metavar="DIR", help="reuse the transducers (800 MB) there")
     add("--short", action="store_true", help="seconds in place of minutes, and no repeats")
     options = parser.parse_args()

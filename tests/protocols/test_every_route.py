@@ -106,7 +106,7 @@ def refining():
             raise
         pytest.skip(str(error))
     with (
-        Server("--refine", WHISPER, "--wyoming-port", 0) as server,
+        Server("--refine", WHISPER, "--refine-threads", 1, "--wyoming-port", 0) as server,
         httpx.Client(base_url=server.http, timeout=PATIENCE) as http,
     ):
         yield server, http
