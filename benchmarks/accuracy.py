@@ -223,7 +223,7 @@ def pocketsphinx(sets: Sequence[SpeechSet]) -> Rows:
 
 
 OWN_ROWS = (errors, telephone, joined, hotwords, confidence, silence, times, precision)
-ROWS = {row.__name__.replace("_", "-"): row for row in (*OWN_ROWS, pocketsphinx)}
+ROWS = {row.__name__: row for row in (*OWN_ROWS, pocketsphinx)}
 
 
 def main() -> None:

@@ -15,10 +15,12 @@ class FrameJoiner:
     """Converts runs of `seconds`, as converting each frame costs half as much as decoding it."""
 
     def __init__(self, sample_rate: int, layout: str, channels: int, seconds: float) -> None:
+        import av
+
         self._sample_rate, self._layout, self._channels = sample_rate, layout, channels
         self._wanted = seconds * sample_rate
         self._format: tuple[str, int, int] | None = None
-        self._count = 0
+        self._queue = av.AudioFifo()
 
     def add(self, frame: "AudioFrame") -> list[NDArray[np.float32]]:
         ready = []
@@ -30,12 +32,10 @@ class FrameJoiner:
         frame.pts = None
         for fitting in self._resampler.resample(frame) if self._resampler else (frame,):
             self._queue.write(fitting)
-            self._count += fitting.samples
-        return ready + self.flush() if self._count >= self._wanted else ready
+        return ready + self.flush() if self._queue.samples >= self._wanted else ready
 
     def flush(self) -> list[NDArray[np.float32]]:
-        joined = self._queue.read() if self._count else None
-        self._count = 0
+        joined = self._queue.read() if self._queue.samples else None
         return [self._samples(joined)] if joined else []
 
     def _begin(self, form: tuple[str, int, int]) -> None:
