@@ -47,12 +47,13 @@ class Block(nn.Module):
         self.contract = nn.Linear(shape.feed_forward, shape.width)
 
     def forward(
-        self, x: Tensor, valid: Tensor, state: State | None, products: Products
+        self, x: Tensor, valid: Tensor, state: State | None, products: Products, dropout: float = 0
     ) -> tuple[Tensor, State]:
         y, last = self.lstmp(self.row_conv(self.norm(x) * valid), state, products=products)
-        x = x + y
+        x = x + functional.dropout(y, dropout)
         hidden = apply_linear(self.expand, self.feed_norm(x), products).relu()
-        return x + apply_linear(self.contract, hidden, products), last
+        y = apply_linear(self.contract, functional.dropout(hidden, dropout), products)
+        return x + functional.dropout(y, dropout), last
 
     def to_stack(self) -> list[stack.Layer]:
         expand, contract = _linear(self.expand), _linear(self.contract)
@@ -81,6 +82,7 @@ class Network(nn.Module):
         lengths: Tensor,
         states: Sequence[State | None] = (),
         products: Products = EXACT,
+        dropout: float = 0.0,
     ) -> tuple[list[Tensor], list[State]]:
         """Each block's output [frames, batch, width] and last state.
 
@@ -90,10 +92,11 @@ class Network(nn.Module):
         x = self.first(x.contiguous(memory_format=torch.channels_last)).relu_()
         x = self.second(functional.pad(x, (0, 0, 1, 0))).relu_()
         x = apply_linear(self.entry, x.permute(2, 0, 1, 3).flatten(2), products)
+        x = functional.dropout(x.to(features.dtype), dropout)
         valid = (torch.arange(len(x), device=x.device)[:, None] < lengths)[..., None]
         outputs, last_states = [], []
         for block, state in zip(self.blocks, states or [None] * len(self.blocks), strict=True):
-            x, last = block(x, valid, state, products)
+            x, last = block(x, valid, state, products, dropout)
             outputs.append(x)
             last_states.append(last)
         return outputs, last_states

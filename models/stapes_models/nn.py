@@ -1,6 +1,7 @@
 """Trainable PyTorch layers. Like `torch.nn.LSTM`, they take [frames, batch, width] by default."""
 
 from dataclasses import replace
+from importlib.util import find_spec
 from typing import Any
 
 import torch
@@ -12,6 +13,8 @@ from stapes_models.products import EXACT, Products
 __all__ = ["LSTMP", "RowConv"]
 
 State = tuple[Tensor, Tensor]
+
+_HAS_TRITON = find_spec("triton") is not None
 
 
 class LSTMP(nn.Module):
@@ -53,6 +56,10 @@ class LSTMP(nn.Module):
             x = x.transpose(0, 1)
         cells, outputs = self.projection.shape
         h0, c0 = state or (x.new_zeros(x.shape[1], outputs), x.new_zeros(x.shape[1], cells))
+        is_plain = self.peepholes is None and not self.projection_clip and x.dtype == torch.float32
+        if x.is_cuda and _HAS_TRITON and is_plain and x.numel():
+            y, last = self._on_gpu(x, h0, c0)
+            return (y.transpose(0, 1) if self.batch_first else y), last
         settings = cell.Cell(
             None,
             cell_clip=self.cell_clip,
@@ -64,6 +71,17 @@ class LSTMP(nn.Module):
         weights = self.recurrent_weight, self.projection, self.peepholes
         h, c = _Lstmp.apply(settings, x, self.input_weight, self.bias, h0, c0, *weights)  # type: ignore[no-untyped-call]
         return (h[1:].transpose(0, 1) if self.batch_first else h[1:]), (h[-1], c)
+
+    def _on_gpu(self, x: Tensor, h0: Tensor, c0: Tensor) -> tuple[Tensor, State]:
+        from stapes_models.cuda_cell import Recurrence
+
+        cells, bias = len(self.projection), self.bias.clone()
+        bias[cells : 2 * cells] += self.forget_bias
+        gates = nn.functional.linear(x, self.input_weight.T, bias)
+        recurrent = h0 @ self.recurrent_weight, self.projection @ self.recurrent_weight
+        hidden, c = Recurrence.apply(self.cell_clip, self.gradient_limit, gates, *recurrent, c0)  # type: ignore[no-untyped-call]
+        y = hidden @ self.projection
+        return y, (y[-1], c)
 
     def to_layer(self) -> stack.Lstmp:
         return stack.Lstmp(
@@ -96,6 +114,8 @@ class RowConv(nn.Module):
 
 def apply_linear(module: nn.Linear, x: Tensor, products: Products) -> Tensor:
     """`module(x)`, with these products."""
+    if x.is_cuda:
+        return nn.functional.linear(x, module.weight, module.bias)
     y: Tensor = _Linear.apply(products, x.flatten(0, -2), module.weight, module.bias)  # type: ignore[no-untyped-call]
     return y.unflatten(0, x.shape[:-1])  # type: ignore[no-any-return]
 

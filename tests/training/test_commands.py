@@ -31,10 +31,11 @@ def letters(manifest):
     return folder
 
 
+@pytest.mark.parametrize("method", [(), ("--regularise", "--sequence-loss", 40)])
 def test_a_character_model_learns_its_recording(
-    letters, tmp_path, sample_path, sample_text, capsys
+    letters, method, tmp_path, sample_path, sample_text, capsys
 ):
-    options = "--epochs", 400, "--rate", 0.015, "--dev", letters
+    options = "--epochs", 400, "--rate", 0.015, "--dev", letters, *method
     assert stapes("train", letters, "--output", tmp_path, *options, *TINY) == 0
     assert "token errors: letters" in capsys.readouterr().err
     heard, said = Recognizer(tmp_path / "model").transcribe(sample_path).text, sample_text.split()

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from stapes_models.training.dataset import FRAMES_PER_SECOND, Frames
 
 NEPERS_PER_DB = float(np.log(10) / 10)  # of power
 HIGHEST_HZ = 8000
+FLUTTER_FRAMES = 40_000
 
 
 @dataclass
@@ -37,18 +39,10 @@ class Augmenter:
         noise = self._noise(length)
         return self._transmitted(noise * (self._decibels(20, 95) / noise.mean()))
 
-    def mask(self, normalised: Frames) -> None:
-        """Hide a band and a moment."""
-        for view, widest in ((normalised.T, self.bins // 7), (normalised, 12)):
-            if self._chance(0.6):
-                width = self.random.integers(1, widest + 1)
-                start = self.random.integers(len(view) - width + 1)
-                view[start : start + width] = 0
-
     def _warped(self, log_mel: Frames) -> Frames:
         """A longer or shorter vocal tract."""
         source = np.interp(
-            self._hertz() * self.random.uniform(0.9, 1.1), self._hertz(), range(self.bins)
+            self._hertz * self.random.uniform(0.9, 1.1), self._hertz, range(self.bins)
         )
         mix = np.maximum(1 - abs(np.arange(self.bins)[:, None] - source), 0)
         warped: Frames = log_mel @ mix.astype(np.float32)
@@ -78,7 +72,7 @@ class Augmenter:
 
     def _transmitted(self, power: Frames) -> Frames:
         power = power * self._colour(3)
-        hertz = self._hertz()
+        hertz = self._hertz
         if self._chance(0.28):  # a telephone line, or just 8 kHz audio
             power += self._mu_law_noise(power)
             low, high = self.random.uniform(-300, 350), self.random.triangular(3350, 3850, 3900)
@@ -93,7 +87,7 @@ class Augmenter:
 
     def _mu_law_noise(self, power: Frames) -> Frames:
         """White noise 38 dB under each frame, as pre-emphasis and widening bins show it."""
-        hertz = self._hertz()
+        hertz = self._hertz
         white = (1.94 - 1.94 * np.cos(np.pi * hertz / HIGHEST_HZ) + 1e-3) * np.gradient(hertz)
         level = (power / white * np.gradient(hertz)).sum(axis=1, keepdims=True) / 4000
         noise: Frames = level * white * self._flutter(len(power)) * self._decibels(-44, -35)
@@ -101,7 +95,7 @@ class Augmenter:
 
     def _leakage(self, power: Frames, cutoff: float) -> Frames:
         """What the window spills above a cutoff, and a resampler's image of the lowest bins."""
-        hertz = self._hertz()
+        hertz = self._hertz
         edge = power[:, (hertz > cutoff - 600) & (hertz < cutoff)].mean(axis=1, keepdims=True)
         leaked: Frames = edge * (400 / np.maximum(hertz - cutoff, 400)) ** 3
         leaked *= self._decibels(-75, -58) * (hertz > cutoff)
@@ -109,15 +103,22 @@ class Augmenter:
         return leaked * self._flutter(len(power))
 
     def _flutter(self, length: int) -> Frames:
+        start = self.random.integers(FLUTTER_FRAMES)
+        return self._flutters.take(np.arange(start, start + length), axis=0, mode="wrap")
+
+    @cached_property
+    def _flutters(self) -> Frames:
         """How the power of steady noise varies; narrow, low bins vary most."""
         spread = np.linspace(0.9, 0.35, self.bins, dtype=np.float32)
-        log_power: Frames = self.random.standard_normal((length, self.bins), np.float32) * spread
-        return np.exp(log_power)
+        normal = self.random.standard_normal((FLUTTER_FRAMES, self.bins), np.float32)
+        flutters: Frames = np.exp(normal * spread)
+        return flutters
 
     def _colour(self, decibels: float) -> Frames:
         knots = self.random.normal(0, decibels * NEPERS_PER_DB, 6)
         return np.exp(np.interp(np.linspace(0, 5, self.bins), range(6), knots)).astype(np.float32)
 
+    @cached_property
     def _hertz(self) -> Frames:
         low, high = np.log1p(np.array([20, HIGHEST_HZ]) / 700)
         return (700 * np.expm1(np.linspace(low, high, self.bins + 2)[1:-1])).astype(np.float32)

@@ -8,7 +8,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from stapes_models.network import SUBSAMPLING
 from stapes_models.training.alignment import SILENCE, Alignment
@@ -23,6 +25,7 @@ LONGEST_WORD = 160
 # The worst-aligned spans are mostly wrong transcripts, or speech that the transcript lacks.
 DOUBTFUL_SHARE = 0.03
 NON_SPEECH_CHANCE = 0.04
+SPANS_KEPT_TOGETHER = 3  # on average, when words are reordered
 
 
 class Span(NamedTuple):
@@ -34,9 +37,12 @@ class Span(NamedTuple):
 
 
 class Batch(NamedTuple):
-    features: Frames  # [rows, frames, bins]
-    labels: NDArray[np.int64]  # [output frames, rows]
-    targets: list[list[int]]
+    features: Tensor  # [rows, frames, bins]
+    labels: Tensor  # [output frames, rows]
+    targets: Tensor  # every row's tokens, end to end
+    target_lengths: Tensor
+    source: int  # the rows go on from the last batch with this number
+    epochs: float  # the share of the data that it took up
 
 
 class Batches:
@@ -46,8 +52,10 @@ class Batches:
         augmenter: Augmenter,
         mean: Frames,
         rows: int,
+        shuffled: float = 0.0,
     ) -> None:
         self._augmenter, self._random, self._mean = augmenter, augmenter.random, mean
+        self._rows, self._shuffled_share = rows, shuffled
         cuts = [_cuts(alignment) for _, alignment in aligned]
         regrets = [_mean_regrets(a, c) for (_, a), c in zip(aligned, cuts, strict=True)]
         worst = np.quantile(np.concatenate([[0], *regrets]), 1 - DOUBTFUL_SHARE)
@@ -63,19 +71,27 @@ class Batches:
             raise DataError(
                 "no recording fits its transcript, or most words are not in the lexicon"
             )
-        self.epochs = 0.0
-        self._order = self._shuffled()
-        self._rows = [self._pieces() for _ in range(rows)]
 
-    def __next__(self) -> Batch:
-        pieces = [next(row) for row in self._rows]
-        labels = np.stack([piece.labels for piece in pieces], axis=1).astype(np.int64)
-        return Batch(np.stack([p.frames for p in pieces]), labels, [p.tokens for p in pieces])
+    def stream(self, source: int) -> Iterator[Batch]:
+        """Endless. Copies in several processes differ by their `source`."""
+        self._random = self._augmenter.random = self._random.spawn(source + 1)[source]
+        self._order = self._shuffled()
+        rows = [self._pieces() for _ in range(self._rows)]
+        while True:
+            self._epochs = 0.0
+            pieces = [next(row) for row in rows]
+            arrays = (
+                np.stack([piece.frames for piece in pieces]),
+                np.stack([piece.labels for piece in pieces], axis=1).astype(np.int64),
+                np.array([token for piece in pieces for token in piece.tokens], np.int64),
+                np.array([len(piece.tokens) for piece in pieces]),
+            )
+            yield Batch._make([*map(torch.from_numpy, arrays), source, self._epochs])
 
     def _shuffled(self) -> Iterator[int]:
         while True:
             for index in self._random.permutation(len(self._usable)):
-                self.epochs += 1 / len(self._usable)
+                self._epochs += 1 / len(self._usable)
                 yield int(index)
 
     def _pieces(self) -> Iterator[Span]:
@@ -91,10 +107,8 @@ class Batches:
     def _stretched(self, spans: list[Span]) -> Span:
         frames = np.concatenate([span.frames for span in spans])
         source = np.linspace(0, len(frames) - 1, PIECE_FRAMES).round().astype(int)
-        frames = frames[source]
-        self._augmenter.mask(frames)
         labels = np.concatenate([span.labels for span in spans])[source][1::SUBSAMPLING]
-        return Span(frames, labels, [token for span in spans for token in span.tokens])
+        return Span(frames[source], labels, [token for span in spans for token in span.tokens])
 
     def _spans(self) -> Iterator[Span]:
         running = RunningMean(self._mean)
@@ -113,6 +127,9 @@ class Batches:
             spoken = alignment.word[bounds[:, 0]] >= 0
             if self._random.random() < 0.8:  # the middle of a long pause teaches little
                 bounds = bounds[np.convolve(spoken, np.ones(3))[1:-1] > 0]
+            if self._random.random() < self._shuffled_share:
+                runs = np.cumsum(self._random.random(len(bounds)) < 1 / SPANS_KEPT_TOGETHER)
+                bounds = bounds[np.argsort(self._random.random(len(runs) + 1)[runs], kind="stable")]
             for start, end in bounds.tolist():
                 word = alignment.word[start]
                 tokens = recording.words[word] if word >= 0 else []

@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -19,6 +20,7 @@ from stapes_models.training.model import Model
 from stapes_models.training.trainer import Schedule, Trainer
 
 RECORDINGS_FOR_MEAN = 2000
+MOST_CORES = 16
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,6 +32,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--minutes", type=_positive(float), default=math.inf, help="end sooner, after this long")
     add("--rate", type=_positive(float), default=Schedule.rate, help="default: %(default)g")
     add("--rows", type=_positive(int), default=Schedule.rows, help="3.2 s pieces in a batch")
+    add("--regularise", action="store_true", help="for runs that hear the data dozens of times")
+    add(
+        "--sequence-loss",
+        type=_positive(int),
+        default=0,
+        metavar="CONTEXTS",
+        help="train against a token n-gram of this size; for models with a language model",
+    )
     add("--seed", type=int, default=0)
     add("--device", choices=("auto", "cpu", "cuda"), default="auto")
     add("--threads", type=_positive(int))
@@ -63,9 +73,17 @@ class Run:
         torch.manual_seed(options.seed)
         device = _device(options.device)
         products = _products(options.precision, device)
-        where = f"{device}, in {'float32' if products is EXACT else 'int8'}"
+        kind = "bfloat16" if device == "cuda" else "float32" if products is EXACT else "int8"
+        where = f"{device}, in {kind}"
         schedule = Schedule(
-            options.epochs, options.minutes, options.rate, options.rows, options.seed
+            options.epochs,
+            options.minutes,
+            options.rate,
+            options.rows,
+            options.seed,
+            options.regularise,
+            options.sequence_loss,
+            _workers(device, options.threads),
         )
         options.output.mkdir(parents=True, exist_ok=True)
         path = options.output / "checkpoint.pt"
@@ -104,6 +122,12 @@ def _device(name: str) -> str:
     if name == "cuda" and not torch.cuda.is_available():
         raise DataError("PyTorch finds no CUDA device; install its CUDA build or use --device cpu")
     return "cuda" if name != "cpu" and torch.cuda.is_available() else "cpu"
+
+
+def _workers(device: str, threads: int | None) -> int:
+    if device == "cpu" or sys.platform != "linux":
+        return 0
+    return min(threads or len(os.sched_getaffinity(0)), MOST_CORES) - 1
 
 
 def _products(precision: str, device: str) -> Products:

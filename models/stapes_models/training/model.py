@@ -8,10 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from stapes_models.network import SUBSAMPLING, Network
-from stapes_models.nn import State
 from stapes_models.products import EXACT
 from stapes_models.training.alignment import Alignment, align
-from stapes_models.training.batches import Batch
 from stapes_models.training.dataset import Frames, Recording, by_length
 from stapes_models.training.normalisation import RunningMean
 from stapes_models.training.units import WILDCARD
@@ -28,32 +26,12 @@ class Model(nn.Module):
         self.frame_head = nn.Linear(network.shape.width, network.shape.tokens, bias=False)
         self.register_buffer("mean", torch.tensor(mean, dtype=torch.float32))
 
-    def losses(self, batch: Batch, states: Sequence[State]) -> tuple[Tensor, Tensor, list[State]]:
-        """CTC and frame cross-entropy, both per frame, and the states to go on from."""
-        device, (frames, rows) = self.mean.device, batch.labels.shape
-        lengths = torch.full((rows,), frames)
-        features = torch.from_numpy(batch.features).to(device)
-        encoded, last_states = self.network.encode(
-            features, lengths.to(device), states, self.products
-        )
-        ctc = functional.ctc_loss(
-            self.network.log_probabilities(encoded[-1]),
-            torch.tensor([token for row in batch.targets for token in row], dtype=torch.long),
-            lengths,
-            torch.tensor([len(row) for row in batch.targets]),
-            reduction="sum",
-            zero_infinity=True,
-        )
-        labels = torch.from_numpy(batch.labels).to(device).flatten()
-        framewise = functional.cross_entropy(self._frame_logits(encoded[-1]).flatten(0, 1), labels)
-        return ctc / (frames * rows), framewise, last_states
-
     @torch.no_grad()
     def align(self, recordings: Sequence[Recording]) -> list[Alignment | None]:
         """Alignments with one entry per feature frame."""
         found: dict[int, Alignment | None] = {}
         for group, encoded, lengths in self._encoded(recordings):
-            logits = self._frame_logits(encoded).cpu().numpy()
+            logits = self.frame_logits(encoded).cpu().numpy()
             scores = [logits[:length, row] for row, length in enumerate(lengths)]
             alignments = align(scores, [recordings[index].words for index in group])
             for index, coarse in zip(group, alignments, strict=True):
@@ -75,7 +53,7 @@ class Model(nn.Module):
                 total += len(said)
         return errors / max(total, 1)
 
-    def _frame_logits(self, encoded: Tensor) -> Tensor:
+    def frame_logits(self, encoded: Tensor) -> Tensor:
         logits: Tensor = self.frame_head(functional.layer_norm(encoded, encoded.shape[-1:]))
         return logits
 

@@ -1,5 +1,6 @@
 """Muon: momentum whose update is made nearly orthogonal, for weight matrices."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -22,26 +23,36 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
+            alike = defaultdict(list)  # a GPU takes these in one batch
             for weight in group["params"]:
-                velocity = self.state[weight].setdefault("velocity", torch.zeros_like(weight))
-                velocity.lerp_(weight.grad, 1 - MOMENTUM)
-                update = orthogonalised(weight.grad.lerp(velocity, MOMENTUM).flatten(1))
-                rate = group["lr"] * ADAM_UPDATE_RMS * max(update.shape) ** 0.5
-                weight.mul_(1 - group["lr"] * group["weight_decay"])
-                weight.sub_(update.reshape(weight.shape), alpha=rate)
+                alike[weight.shape].append(weight)
+            for weights in alike.values():
+                updates = orthogonalised(torch.stack([self._direction(w) for w in weights]))
+                updates *= group["lr"] * ADAM_UPDATE_RMS * max(updates.shape[1:]) ** 0.5
+                kept = 1 - group["lr"] * group["weight_decay"]
+                for weight, update in zip(weights, updates, strict=True):
+                    weight.mul_(kept).sub_(update.reshape(weight.shape))
+
+    def _direction(self, weight: Tensor) -> Tensor:
+        assert weight.grad is not None
+        if not (state := self.state[weight]):
+            state["velocity"] = torch.zeros_like(weight)
+        state["velocity"].lerp_(weight.grad, 1 - MOMENTUM)
+        return weight.grad.lerp(state["velocity"], MOMENTUM).flatten(1)
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:
-    """Iterates on the small Gram matrix, and touches the large one only twice."""
-    if len(matrix) > matrix.shape[1]:
-        return orthogonalised(matrix.T).T
-    gram = matrix @ matrix.T
-    bound = gram.norm() + 1e-20  # of the largest squared singular value
+    """Of one matrix or a batch. Iterates on the small Gram matrix, which needs true float32."""
+    if matrix.shape[-2] > matrix.shape[-1]:
+        return orthogonalised(matrix.mT).mT
+    gram = matrix @ matrix.mT
+    # Of the largest squared singular value.
+    bound = torch.linalg.matrix_norm(gram, keepdim=True) + 1e-20
     gram /= bound
     transform: Tensor | None = None
     for iteration in range(ITERATIONS):
-        step = torch.addmm(gram, gram, gram, beta=QUINTIC[1], alpha=QUINTIC[2])
-        step.diagonal().add_(QUINTIC[0])
+        step = (QUINTIC[1] * gram).add_(gram @ gram, alpha=QUINTIC[2])
+        step.diagonal(dim1=-2, dim2=-1).add_(QUINTIC[0])
         transform = step * bound.rsqrt() if transform is None else step @ transform
         if iteration < ITERATIONS - 1:
             gram = step @ gram @ step

@@ -1,29 +1,31 @@
-"""The training loop: its schedule, losses and optimisers."""
+"""The training loop: its schedule, alignments and reports."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from stapes_models.nn import State
 from stapes_models.training import checkpoint
 from stapes_models.training.augmentation import Augmenter
 from stapes_models.training.batches import Batch, Batches
 from stapes_models.training.dataset import FRAMES_PER_SECOND, Dataset
 from stapes_models.training.flat_start import flat_start
-from stapes_models.training.muon import Muon
+from stapes_models.training.regularisation import STRONG, Regularisation
+from stapes_models.training.sequence_loss import Competitors, token_ngrams
+from stapes_models.training.step import Step
+from stapes_models.training.units import WILDCARD
+from stapes_models.training.workers import from_workers
 
 REPORT_SECONDS = 60
 REPORTS_PER_EVALUATION = 10
 WARM_UP_STEPS = 40
 DECAY_SHARE = 0.7
-WEIGHT_DECAY = 0.05
-FRESH_STATE_CHANCE = 0.2
-# A network that has heard this much aligns better than the Gaussians.
-HOURS_TO_ALIGN = 20
+# A network that has come this far aligns better than the Gaussians.
+HOURS_TO_ALIGN, STEPS_TO_ALIGN = 20, 500
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,9 @@ class Schedule:
     rate: float = 0.004
     rows: int = 40
     seed: int = 0
+    regularise: bool = False
+    sequence_loss: int = 0  # contexts of its n-gram
+    workers: int = 0
 
 
 class Trainer:
@@ -48,18 +53,9 @@ class Trainer:
         model = state.model
         self.model, self.schedule, self.progress = model, schedule, state.progress
         self._saved, self._path, self._report = state, path, report
-        # Layers that face the features or the tokens do better with Adam.
-        inner = [model.network.blocks, model.network.entry, model.network.second]
-        matrices = [p for m in inner for p in m.parameters() if p.ndim > 1 and len(p) >= 16]
-        others = [p for p in model.parameters() if not any(p is m for m in matrices)]
-        self._optimisers: list[torch.optim.Optimizer] = [
-            Muon(matrices, WEIGHT_DECAY),
-            torch.optim.AdamW(others, betas=(0.9, 0.98), weight_decay=0.0),
-        ]
-        for optimiser, saved in zip(self._optimisers, state.optimisers, strict=False):
-            optimiser.load_state_dict(saved)
+        self._regularisation = STRONG if schedule.regularise else Regularisation()
+        self._learn = Step(model, state.optimisers, self._regularisation)
         self._alignments = state.alignments
-        self._states: list[State] = []
 
     @property
     def done(self) -> float:
@@ -69,12 +65,16 @@ class Trainer:
 
     def run(self, data: Sequence[Dataset], dev: Sequence[Dataset]) -> None:
         torch.set_flush_denormal(True)
-        batches, reports = None, 0
+        progress, batches, reports = self.progress, None, 0
+        if self.schedule.sequence_loss:
+            self._learn.competitors = self._competitors(data)
         while self.done < 1:
-            if not self.progress.network_aligns and self.progress.hours_heard >= HOURS_TO_ALIGN:
-                self.progress.network_aligns, batches = True, None
+            can_align = progress.hours_heard >= HOURS_TO_ALIGN and progress.steps >= STEPS_TO_ALIGN
+            if can_align and not progress.network_aligns:
+                progress.network_aligns, batches = True, None
                 self._alignments.clear()
-            batches = batches or self._batches(data)
+            if batches is None:
+                batches = from_workers(self._batches(data), self.schedule.workers)
             self._train_until_report(batches)
             self._save()
             reports += 1
@@ -83,8 +83,19 @@ class Trainer:
                 self._report(f"token errors: {', '.join(rates)}")
 
     def _save(self) -> None:
-        self._saved.optimisers = [optimiser.state_dict() for optimiser in self._optimisers]
+        self._saved.optimisers = [optimiser.state_dict() for optimiser in self._learn.optimisers]
         checkpoint.save(self._path, self._saved)
+
+    def _competitors(self, data: Sequence[Dataset]) -> Competitors:
+        transcripts = (
+            [token for word in recording.words for token in word if token != WILDCARD]
+            for dataset in data
+            for recording in dataset.recordings
+        )
+        tokens, device = self.model.network.shape.tokens, self.model.mean.device
+        ngrams = token_ngrams(transcripts, tokens, self.schedule.sequence_loss)
+        kind = torch.bfloat16 if device.type == "cuda" else torch.float32
+        return Competitors(ngrams).to(device, kind)
 
     def _batches(self, data: Sequence[Dataset]) -> Batches:
         missing = {d.fingerprint: d for d in data if d.fingerprint not in self._alignments}
@@ -109,21 +120,22 @@ class Trainer:
         noises = [r.frames for d in data for r in d.recordings if not r.words]
         random = np.random.default_rng([self.schedule.seed, self.progress.steps])
         mean = self.model.mean.cpu().numpy()
-        return Batches(aligned, Augmenter(random, noises, len(mean)), mean, self.schedule.rows)
+        augmenter = Augmenter(random, noises, len(mean))
+        return Batches(aligned, augmenter, mean, self.schedule.rows, self._regularisation.shuffled)
 
-    def _train_until_report(self, batches: Batches) -> None:
+    def _train_until_report(self, batches: Iterator[Batch]) -> None:
         progress = self.progress
-        losses: list[tuple[float, float]] = []
+        losses: list[Tensor] = []
         seconds, hours = progress.seconds, progress.hours_heard
         while not losses or (self.done < 1 and progress.seconds - seconds < REPORT_SECONDS):
-            started, epochs = time.monotonic(), batches.epochs
+            started = time.monotonic()
             batch = next(batches)
             losses.append(self._step(batch))
             progress.steps += 1
-            progress.epochs += batches.epochs - epochs
-            progress.hours_heard += batch.features[..., 0].size / FRAMES_PER_SECOND / 3600
+            progress.epochs += batch.epochs
+            progress.hours_heard += batch.features[..., 0].numel() / FRAMES_PER_SECOND / 3600
             progress.seconds += time.monotonic() - started
-        ctc, framewise = np.mean(losses, axis=0)
+        ctc, framewise = torch.stack(losses).nanmean(dim=0).tolist()
         speed = (progress.hours_heard - hours) * 3600 / (progress.seconds - seconds)
         self._report(
             f"{self.done:4.0%}  step {progress.steps}  epoch {progress.epochs:.1f}  "
@@ -131,17 +143,6 @@ class Trainer:
             f"{speed:.0f}x real time"
         )
 
-    def _step(self, batch: Batch) -> tuple[float, float]:
-        ctc, framewise, states = self.model.losses(batch, self._states)
-        self.model.zero_grad()
-        torch.autograd.backward(ctc + (0.2 + 0.8 * max(1 - 2 * self.done, 0)) * framewise)
-        kept = torch.rand(len(batch.targets), 1, device=ctc.device) > FRESH_STATE_CHANCE
-        self._states = [(h.detach() * kept, c.detach() * kept) for h, c in states]
-        if torch.nn.utils.clip_grad_norm_(self.model.parameters(), 2.0).isfinite():
-            ramp = min((self.progress.steps + 1) / WARM_UP_STEPS, (1 - self.done) / DECAY_SHARE, 1)
-            for optimiser in self._optimisers:
-                optimiser.param_groups[0]["lr"] = self.schedule.rate * ramp
-                optimiser.step()
-        else:
-            self._states = []
-        return ctc.item(), framewise.item()
+    def _step(self, batch: Batch) -> Tensor:
+        ramp = min((self.progress.steps + 1) / WARM_UP_STEPS, (1 - self.done) / DECAY_SHARE, 1)
+        return self._learn(batch, self.schedule.rate * ramp, 0.2 + 0.8 * max(1 - 2 * self.done, 0))
