@@ -2,8 +2,8 @@
 
 SOURCES has one folder per corpus, named as below; docs/model-card.md says what each is.
 HELD_OUT has the evaluation manifests and `exclude-from-lm.txt`, whose speakers and sentences are
-left out. OUTPUT gets `read.jsonl`, `voices.jsonl`, `noise.jsonl`, `unlabelled.txt` for label.py,
-and, from that script's LABELS, `model-labelled.jsonl`.
+left out. OUTPUT gets `books.jsonl`, `prompts.jsonl`, `voices.jsonl`, `noise.jsonl`,
+`unlabelled.txt` for label.py, and, from that script's LABELS, `model-labelled.jsonl`.
 """
 
 import csv
@@ -20,12 +20,13 @@ Entries = Iterator[tuple[Path, str]]
 
 SHARED_RUN = 7  # words; catches a held-out sentence that the labelling model partly misheard
 DIGITS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
+LIBRISPEECH = ("mini-librispeech", "librispeech-part", "librispeech-four", "dev-clean", "dev-other")
 SHARE_ALIKE_NOISES = {"pink-noise", "white-noise"}
 
 
 def librispeech(sources: Path, held_out_speakers: set[str]) -> Entries:
     seen = set()
-    for corpus in ("mini-librispeech", "librispeech-part", "dev-clean", "dev-other"):
+    for corpus in LIBRISPEECH:
         for listing in sorted((sources / corpus).rglob("[0-9]*.trans.txt")):
             for line in listing.read_text().splitlines():
                 name, text = line.split(" ", 1)
@@ -42,9 +43,8 @@ def librispeech(sources: Path, held_out_speakers: set[str]) -> Entries:
 def arctic(sources: Path) -> Entries:
     listing = (sources / "kathleen/cmuarctic.data").read_text()
     prompts = dict(re.findall(r'\( (\w+) "(.*)" \)', listing))
-    # Three voices read the same prompts, so a part of each is enough.
     for corpus in ("arctic", "kathleen"):
-        for path in sorted((sources / corpus).rglob("arctic_*.wav"))[::3]:
+        for path in sorted((sources / corpus).rglob("arctic_*.wav")):
             yield path, prompts[path.stem[:12]]
 
 
@@ -54,10 +54,16 @@ def commands(sources: Path) -> Entries:
     for path in sorted(sources.glob("an4/wav/*/*/*.wav")):
         # A spelled "A" is not the article, which the lexicon has first.
         yield path, re.sub(r"\bA\b", "ae", texts[path.stem])
-    for path in sorted(sources.glob("digits/recordings/*.wav"))[::10]:
+    for path in sorted(sources.glob("digits/recordings/*.wav")):
         yield path, DIGITS[int(path.name[0])]
-    for path in sorted(sources.glob("wake/audio/*/*.wav"))[::10]:
+    for path in sorted(sources.glob("wake/audio/*/*.wav")):
         yield path, path.parent.name
+    for path in sorted(sources.glob("speech-commands/*/*_nohash_*.wav")):
+        # Words outside the ten commands share a folder, and lead their files' names.
+        yield (
+            path,
+            (path.name if path.parent.name == "_unknown_" else path.parent.name).split("_")[0],
+        )
 
 
 def speechocean(sources: Path) -> Entries:
@@ -79,7 +85,7 @@ def unlabelled(sources: Path) -> list[Path]:
     judged = {p for table in ("validated", "invalidated") for p, _ in common_voice(sources, table)}
     clips = sorted(set(sources.glob("common-voice/dataset/clips/*.mp3")) - judged)
     readers = sorted((sources / "librispeech-speakers").rglob("*.flac"))
-    return clips + readers + sorted((sources / "coffee").rglob("*.wav"))[:300]
+    return clips + readers + sorted((sources / "coffee").rglob("*.wav"))
 
 
 def noises(sources: Path) -> Entries:
@@ -125,7 +131,8 @@ def main(sources: Path, held_out: Path, output: Path, *labels: Path) -> None:
 
     output.mkdir(parents=True, exist_ok=True)
     others = allowed([*arctic(sources), *speechocean(sources)])
-    write(output / "read.jsonl", librispeech(sources, speakers), others, commands(sources))
+    write(output / "books.jsonl", librispeech(sources, speakers))
+    write(output / "prompts.jsonl", others, commands(sources))
     write(output / "voices.jsonl", allowed(common_voice(sources, "validated")))
     write(output / "noise.jsonl", noises(sources))
     (output / "unlabelled.txt").write_text("".join(f"{path}\n" for path in unlabelled(sources)))
