@@ -28,7 +28,7 @@ from stapes.search.beam import BeamSearch, BeamState
 from stapes.search.weights import LARGEST_TOKEN_SCORE, Weights
 from stapes_models.word_truth import aligned_times, matches, roc_area
 
-STEPS = {"lm_weight": 0.3, "word_score": 1.0, "blank_penalty": 0.7}
+STEPS = {"lm_weight": 0.3, "word_score": 1.0, "blank_penalty": 0.7, "token_score_weight": 0.25}
 ALIGNED_RECORDINGS = 40
 RARE_TOKEN_SHARE = 3e-4
 RIDGE = 1.0
@@ -174,7 +174,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("bundle", type=Path, help="its manifest is rewritten")
     parser.add_argument("manifests", type=Path, nargs="+", help="each counts equally")
-    parser.add_argument("--rounds", type=int, default=1, help="of 13 trials; 0 keeps the weights")
+    parser.add_argument("--rounds", type=int, default=1, help="of 25 trials; 0 keeps the weights")
     parser.add_argument("--every", type=int, default=1, help="use one recording in so many")
     parser.add_argument("--keep-times", action="store_true", help="do without pocketsphinx")
     options = parser.parse_args()
