@@ -167,7 +167,9 @@ def test_a_stream_stays_small_though_nobody_pauses(speaker, sample_pcm, sound):
         for piece in pieces(data, 32_000):
             assert all(final.end - final.start < 9 for final in finals(stream.accept(piece)))
             sizes.append(len(stream.snapshot()))
-    assert max(sizes[len(sizes) // 2 :]) < 1.2 * max(sizes[: len(sizes) // 2]) < 120_000
+    # Single sizes follow the width of the beam, so growth shows in the means.
+    early, late = np.array_split(sizes, 2)
+    assert late.mean() < 1.1 * early.mean() and max(sizes) < 100_000
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,7 @@ class Regularisation:
 
 
 STRONG = Regularisation(
-    dropout=0.1, bands=3, moments=7, longest_moment=16, warp=0.6, shuffled=0.25, consistency=0.2
+    dropout=0.12, bands=3, moments=8, longest_moment=16, warp=0.8, shuffled=0.25, consistency=0.2
 )
 
 
