@@ -52,7 +52,7 @@ def _hidden(features: Tensor, axis: int, count: int, widest: int) -> Tensor:
     used, width, start = torch.rand(3, len(features), count, 1, device=features.device)
     width = (width * widest).ceil() * (used < MASK_CHANCE)
     offset = torch.arange(size, device=features.device) - (start * (size - width + 1)).floor()
-    return ((offset >= 0) & (offset < width)).any(dim=1)
+    return torch.any((offset >= 0) & (offset < width), dim=1)
 
 
 def _warps(features: Tensor, spread: float) -> Tensor:
