@@ -60,10 +60,8 @@ def commands(sources: Path) -> Entries:
         yield path, path.parent.name
     for path in sorted(sources.glob("speech-commands/*/*_nohash_*.wav")):
         # Words outside the ten commands share a folder, and lead their files' names.
-        yield (
-            path,
-            (path.name if path.parent.name == "_unknown_" else path.parent.name).split("_")[0],
-        )
+        folder = path.parent.name
+        yield path, path.name.split("_")[0] if folder == "_unknown_" else folder
 
 
 def speechocean(sources: Path) -> Entries:

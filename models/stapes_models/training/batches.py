@@ -75,7 +75,7 @@ class Batches:
     def stream(self, source: int) -> Iterator[Batch]:
         """Endless. Copies in several processes differ by their `source`."""
         self._random = self._augmenter.random = self._random.spawn(source + 1)[source]
-        self._order = self._shuffled()
+        self._order = self._recording_order()
         rows = [self._pieces() for _ in range(self._rows)]
         while True:
             self._epochs = 0.0
@@ -88,7 +88,7 @@ class Batches:
             )
             yield Batch._make([*map(torch.from_numpy, arrays), source, self._epochs])
 
-    def _shuffled(self) -> Iterator[int]:
+    def _recording_order(self) -> Iterator[int]:
         while True:
             for index in self._random.permutation(len(self._usable)):
                 self._epochs += 1 / len(self._usable)
