@@ -27,10 +27,10 @@ from stapes import Recognizer
 from stapes.audio.files import Samples, read_audio
 from stapes.audio.pauses import quietest_moment
 from stapes.batch.manifests import read_manifest
+from stapes.enrich.refine.models import prepare
+from stapes.enrich.refine.whisper import SAMPLE_RATE, WINDOW_SECONDS, Whisper
+from stapes.events import Final
 from stapes.refine import Refiner
-from stapes.refine.models import prepare
-from stapes.refine.whisper import SAMPLE_RATE, WINDOW_SECONDS, Whisper
-from stapes.streams.events import Final
 from stapes.streams.options import StreamOptions
 from stapes.text.scoring import Score, score
 

@@ -17,9 +17,9 @@ from stapes import Recognizer, sample
 from stapes.audio.files import read_audio
 from stapes.batch.manifests import read_manifest
 from stapes.bench.local import pinned, usable_cores
+from stapes.engine import Engine
+from stapes.events import Done, Failed, Final, Synced
 from stapes.features import FeatureConfig, compute_features
-from stapes.streams.engine import Engine
-from stapes.streams.events import Done, Failed, Final, Synced
 from stapes_export import import_model
 from support import icefall
 

@@ -9,7 +9,7 @@ from typing import Any
 from stapes.bundle import Bundle
 from stapes.bundle.fields import Fields
 from stapes.bundle.folder import check_destination
-from stapes.bundle.locate import local_path
+from stapes.bundle.hub import local_path
 from stapes.errors import ModelError
 from stapes.text.files import read_text
 from stapes_export.request import Request

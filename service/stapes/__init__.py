@@ -2,8 +2,10 @@
 
 import os
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from stapes.bundle import Bundle as _Bundle
 from stapes.errors import (
     AudioError,
     DeviceError,
@@ -14,9 +16,8 @@ from stapes.errors import (
 )
 
 if TYPE_CHECKING:
-    from stapes.recognizer import Recognizer
-    from stapes.streams.engine import Engine
-    from stapes.streams.events import (
+    from stapes.engine import Engine
+    from stapes.events import (
         Alternative,
         Done,
         Event,
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
         Transcript,
         Word,
     )
+    from stapes.recognizer import Recognizer
     from stapes.streams.options import StreamOptions
     from stapes.streams.stream import Stream
 
@@ -71,17 +73,26 @@ __all__ = [
 
 # Imported at first use, so that a client or `--help` does not wait for ONNX Runtime.
 _MODULES = {
-    "Engine": "stapes.streams.engine",
+    "Engine": "stapes.engine",
     "Recognizer": "stapes.recognizer",
     "Stream": "stapes.streams.stream",
     "StreamOptions": "stapes.streams.options",
 }
 
 
+def _find_model(model: str | os.PathLike[str]) -> Path:
+    from stapes.recognizer.models import find_model
+
+    return find_model(model)
+
+
+_Bundle.find = _find_model
+
+
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'stapes' has no attribute {name!r}")
-    return getattr(import_module(_MODULES.get(name, "stapes.streams.events")), name)
+    return getattr(import_module(_MODULES.get(name, "stapes.events")), name)
 
 
 def __dir__() -> list[str]:

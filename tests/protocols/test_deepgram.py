@@ -9,9 +9,9 @@ from deepgram.listen.v1 import types
 from deepgram.types import ListenV1Response
 from websockets.exceptions import InvalidStatus
 
+from stapes.events import Final, SpeechEnd, Word
 from stapes.protocols.deepgram import LiveReport
 from stapes.protocols.deepgram_options import read_query
-from stapes.streams.events import Final, SpeechEnd, Word
 from support.dialects import KEY, converse, open_socket, pieces
 from support.recordings import encode, wav
 

@@ -10,8 +10,8 @@ from websockets.exceptions import InvalidStatus
 from wyoming.asr import Transcribe
 
 from stapes.audio.resample import resample
+from stapes.enrich.refine.models import prepare
 from stapes.errors import ModelError
-from stapes.refine.models import prepare
 from support.dialects import BEARER, ask_wyoming, converse, open_socket, pieces, wyoming_audio
 from support.recordings import wav
 from support.server import PATIENCE, Server, transcript

@@ -8,8 +8,8 @@ from openai.types.realtime import RealtimeServerEvent
 from pydantic import TypeAdapter
 from websockets.exceptions import InvalidStatus
 
+from stapes.events import Final, SpeechEnd, SpeechStart, Synced, Word
 from stapes.protocols.openai_realtime import Turns
-from stapes.streams.events import Final, SpeechEnd, SpeechStart, Synced, Word
 from support.dialects import KEY, open_socket, pieces, receive, receive_until, send
 
 EVENTS = TypeAdapter(RealtimeServerEvent)

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stapes.refine.alignment import timed
-from stapes.refine.rewriting import Rewriter
-from stapes.refine.whisper import Reading
-from stapes.search import Word
+from stapes.enrich.refine.alignment import timed
+from stapes.enrich.refine.rewriting import Rewriter
+from stapes.enrich.refine.whisper import Reading
+from stapes.events import Word
 from support.finals import spoken
 from support.second_pass import Script, heard, reading
 

@@ -11,10 +11,10 @@ import pytest
 
 from stapes import Recognizer
 from stapes.cli import main
+from stapes.enrich.refine.models import prepare
+from stapes.enrich.refine.whisper import log_mel, mel_filters
 from stapes.errors import DeviceError, ModelError, OptionError
 from stapes.refine import Refiner
-from stapes.refine.models import prepare
-from stapes.refine.whisper import log_mel, mel_filters
 from stapes.text.scoring import score
 from support.server import Server
 

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import pytest
 
+from stapes.events import Done, Final, Flushed, Partial
 from stapes.server import service as services
 from stapes.server.sessions import SessionOptions
 from stapes.server.settings import Settings
-from stapes.streams.events import Done, Final, Flushed, Partial
 from stapes.streams.options import StreamOptions
 from support import recordings
 from support.server import PATIENCE

@@ -1,6 +1,6 @@
 """Finals made from text, for tests of what happens after recognition."""
 
-from stapes.streams.events import Final, Word
+from stapes.events import Final, Word
 
 
 def spoken(text, start=0.0, *, confidence=0.9, **fields):

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from stapes.refine.whisper import Reading
-from stapes.streams.events import Clip
+from stapes.enrich.refine.whisper import Reading
+from stapes.events import Clip
 from support.finals import spoken
 
 RATE = 16000

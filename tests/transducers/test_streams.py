@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from stapes import Recognizer
+from stapes.events import Final
 from stapes.search import SearchOptions, SearchSource, load_search
-from stapes.streams.events import Final
 from stapes_export.verify import open_session, run_steps
 
 OPTIONS = [{}, {"hotwords": ("tea", "a note:3"), "alternatives": 3}]

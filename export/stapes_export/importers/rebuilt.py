@@ -1,7 +1,7 @@
 """A bundle as the source, to give it another chunk size or weight precision."""
 
 from stapes.bundle import Bundle
-from stapes.bundle.locate import MANIFEST
+from stapes.bundle.folder import MANIFEST
 from stapes.features.config import FeatureConfig
 from stapes_export.graph.stored import read_stack
 from stapes_export.request import Request

@@ -8,7 +8,7 @@ from itertools import groupby
 
 from stapes.batch.inputs import Input
 from stapes.batch.jobs import Result
-from stapes.streams.events import Final
+from stapes.events import Final
 from stapes.text.subtitles import srt_blocks, vtt_blocks
 
 JSON_VERSION = 1

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from stapes.audio.wav import RawFormat
-from stapes.streams.events import Final
+from stapes.events import Final
 from stapes.streams.options import StreamOptions
 
 OnProgress: TypeAlias = Callable[[int], object]

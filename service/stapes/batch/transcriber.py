@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, Self
 
 from stapes.audio.files import AudioReader
 from stapes.batch.jobs import FinalLog, Job, OnProgress, Result, Settings
+from stapes.engine import Engine
 from stapes.errors import ModelError, StapesError
+from stapes.events import Done, Failed, Final, Notice
 from stapes.recognizer import Recognizer
-from stapes.streams.engine import Engine
-from stapes.streams.events import Done, Failed, Final, Notice
 
 if TYPE_CHECKING:
-    from stapes.refine import Refiner, SecondPass
-    from stapes.streams.handle import Handle
+    from stapes.engine import Handle
+    from stapes.enrich.refine import Refiner, SecondPass
 
 FILES_AT_ONCE = {"cpu": 16, "cuda": 64}
 _BLOCK_SECONDS = 4.0
@@ -37,7 +37,7 @@ class Transcriber:
         self.recognizer.stream(settings.options, whole_file=True)
         self.refiner: Refiner | None = None
         if settings.refiner is not None:
-            from stapes import refine
+            from stapes.enrich import refine
 
             self.refiner = refine.Refiner(**settings.refiner)
         self.engine = Engine(self.recognizer)

@@ -5,13 +5,13 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, Any
 
 from stapes.bundle.fields import Fields
 from stapes.errors import ModelError
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 VERSION = 1
 STATE_TYPES = ("float32", "float16", "int32", "int64")
@@ -32,7 +32,9 @@ class State:
     dtype: str = "float32"
     initial: float = 0.0
 
-    def initial_value(self, batch: int = 1) -> NDArray[Any]:
+    def initial_value(self, batch: int = 1) -> "NDArray[Any]":
+        import numpy as np  # here, as `import stapes` loads this module
+
         return np.full((batch, *self.shape), self.initial, self.dtype)
 
 

@@ -96,7 +96,7 @@ def transcribe_all(
     if not jobs:
         return
     if settings.refiner:
-        from stapes.refine.models import prepare
+        from stapes.enrich.refine.models import prepare
 
         prepare(settings.refiner["model"])  # Once, before any worker wants it.
     with tqdm(

@@ -11,11 +11,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
-from stapes import client
+from stapes import client, events
 from stapes.cli import model_options
 from stapes.client import sources
 from stapes.errors import OptionError
-from stapes.streams import events
 
 if TYPE_CHECKING:
     from stapes.streams.stream import Stream

@@ -5,7 +5,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from stapes.refine import Refiner
+    from stapes.enrich.refine import Refiner
 
 _FLAGS = (
     ("refine", "MODEL", str, None, "rewrite each utterance with Whisper: openai/whisper-base, "
@@ -44,6 +44,6 @@ def refiner_arguments(options: Any) -> dict[str, Any] | None:
 def load_refiner(options: Any) -> "Refiner | None":
     if (arguments := refiner_arguments(options)) is None:
         return None
-    from stapes.refine import Refiner
+    from stapes.enrich.refine import Refiner
 
     return Refiner(**arguments)

@@ -8,8 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from stapes.bundle import Bundle
-from stapes.bundle.folder import MODEL, TOKENS
-from stapes.bundle.locate import MANIFEST
+from stapes.bundle.folder import MANIFEST, MODEL, TOKENS
 from stapes.errors import ModelError, OptionError, StapesError
 from stapes.features import FeatureConfig
 from stapes_export import export_stack, read_stack

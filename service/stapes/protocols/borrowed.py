@@ -10,10 +10,10 @@ from starlette.requests import HTTPConnection
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from stapes.errors import OptionError
+from stapes.events import Word
 from stapes.server.models import Model
 from stapes.server.refusals import BadMessage, Idle
 from stapes.server.service import service_of
-from stapes.streams.events import Word
 
 T = TypeVar("T")
 

@@ -13,14 +13,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.websockets import WebSocketState
 
 from stapes.errors import OptionError, StapesError
-from stapes.protocols import borrowed
-from stapes.protocols.deepgram_options import Listening, read_query
-from stapes.server.models import Model
-from stapes.server.refusals import BadMessage, close_code_of, status_of
-from stapes.server.service import collect, service_of
-from stapes.server.sessions import Session, SessionEvent
-from stapes.server.websocket import offer_audio_to
-from stapes.streams.events import (
+from stapes.events import (
     Done,
     Final,
     Flushed,
@@ -30,6 +23,13 @@ from stapes.streams.events import (
     SpeechStart,
     Word,
 )
+from stapes.protocols import borrowed
+from stapes.protocols.deepgram_options import Listening, read_query
+from stapes.server.models import Model
+from stapes.server.refusals import BadMessage, close_code_of, status_of
+from stapes.server.service import collect, service_of
+from stapes.server.sessions import Session, SessionEvent
+from stapes.server.websocket import offer_audio_to
 from stapes.text.formatting import ends_sentence, format_words
 
 router = APIRouter(tags=["compatibility"])

@@ -12,11 +12,11 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from stapes.errors import OptionError, StapesError
+from stapes.events import Final, Transcript
 from stapes.protocols import borrowed
 from stapes.server.refusals import status_of
 from stapes.server.service import Service, service_of
 from stapes.server.sessions import SessionOptions
-from stapes.streams.events import Final, Transcript
 from stapes.streams.options import StreamOptions
 from stapes.text.subtitles import to_srt, to_vtt
 

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 from fastapi import APIRouter, WebSocket
 
 from stapes.errors import AudioError, OptionError, StapesError
+from stapes.events import Done, Final, Flushed, SpeechEnd, SpeechStart, Synced
 from stapes.protocols import borrowed
 from stapes.protocols.openai import error_object, usage
 from stapes.protocols.openai import refusal as refusal
@@ -18,7 +19,6 @@ from stapes.protocols.openai_realtime_settings import RealtimeSettings
 from stapes.server.refusals import BadMessage, close_code_of
 from stapes.server.service import service_of
 from stapes.server.sessions import Session, SessionEvent
-from stapes.streams.events import Done, Final, Flushed, SpeechEnd, SpeechStart, Synced
 
 router = APIRouter()
 

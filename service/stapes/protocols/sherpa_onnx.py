@@ -7,11 +7,11 @@ from typing import Any
 
 from fastapi import APIRouter, WebSocket
 
+from stapes.events import Done, Final, Partial, Word
 from stapes.protocols import borrowed
 from stapes.server.refusals import BadMessage
 from stapes.server.service import service_of
 from stapes.server.sessions import Session, SessionEvent, SessionOptions
-from stapes.streams.events import Done, Final, Partial, Word
 from stapes.streams.options import StreamOptions
 
 router = APIRouter()

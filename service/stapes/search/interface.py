@@ -14,25 +14,9 @@ from typing import Any, Protocol, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from stapes.events import Alternative as Alternative
+from stapes.events import Word as Word
 from stapes.search.options import SearchOptions
-
-
-@dataclass(frozen=True, slots=True)
-class Word:
-    """A recognised word. Times are seconds from the stream's first sample."""
-
-    word: str
-    start: float
-    end: float
-    confidence: float
-
-
-@dataclass(frozen=True, slots=True)
-class Alternative:
-    """One reading of an utterance. `confidence` is its share among the readings found."""
-
-    text: str
-    confidence: float
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 
 from stapes.audio.live import RawFormat
 from stapes.audio.pcm import SAMPLE_BYTES
-from stapes.streams.events import Notice
+from stapes.events import Notice
 from stapes.streams.options import StreamOptions
 
 if TYPE_CHECKING:
+    from stapes.engine import Handle
     from stapes.server.models import Model
-    from stapes.streams.engine import Handle
     from stapes.streams.stream import Stream
 
 

@@ -8,8 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from stapes.server.second_pass import SecondPass, Withdrawn
-from stapes.streams.events import (
+from stapes.events import (
     Done,
     Event,
     Failed,
@@ -21,6 +20,7 @@ from stapes.streams.events import (
     Saved,
     Synced,
 )
+from stapes.server.second_pass import SecondPass, Withdrawn
 
 _BEHIND = 512  # unread events from which only the newest partial is kept
 _FULL = 4096  # unread events from which no more audio is taken

@@ -7,12 +7,12 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from stapes.streams.events import Final
+from stapes.events import Final
 from stapes.streams.options import StreamOptions
 
 if TYPE_CHECKING:
-    from stapes.refine import Refiner
-    from stapes.refine import SecondPass as ChannelPass
+    from stapes.enrich.refine import Refiner
+    from stapes.enrich.refine import SecondPass as ChannelPass
 
 _HEAD_START = 15.0  # seconds; what a resumed stream sends again at once
 

@@ -14,6 +14,7 @@ from starlette.requests import HTTPConnection
 
 from stapes.cli.refine_options import load_refiner
 from stapes.errors import SnapshotError, StapesError
+from stapes.events import Done, Final, Output, Transcript
 from stapes.server import snapshots
 from stapes.server.load import LoadMeter
 from stapes.server.logs import log
@@ -23,7 +24,6 @@ from stapes.server.outbox import Courier
 from stapes.server.refusals import Busy, Restarting
 from stapes.server.sessions import Session, SessionOptions
 from stapes.server.settings import Settings
-from stapes.streams.events import Done, Final, Output, Transcript
 
 _LAST_WORDS_SECONDS = 3.0
 

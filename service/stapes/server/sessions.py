@@ -22,6 +22,7 @@ from typing import IO, TYPE_CHECKING, Any, Self
 
 from stapes.audio.live import LiveAudio, RawFormat
 from stapes.errors import OptionError, StapesError
+from stapes.events import Done, Final, Flushed, Partial, Progress, Synced
 from stapes.server import snapshots, uploads
 from stapes.server.lanes import Lanes
 from stapes.server.logs import log
@@ -29,7 +30,6 @@ from stapes.server.options import SessionOptions
 from stapes.server.outbox import Caution, Checkpoint, Outbox, SessionEvent, Snapshot
 from stapes.server.refusals import Idle, Restarting, TooLarge
 from stapes.server.second_pass import SecondPass, Withdrawn
-from stapes.streams.events import Done, Final, Flushed, Partial, Progress, Synced
 from stapes.streams.options import StreamOptions
 
 if TYPE_CHECKING:

@@ -13,8 +13,8 @@ import numpy as np
 from stapes.audio import pcm
 from stapes.audio.resample import resampler
 from stapes.errors import AudioError, OptionError
+from stapes.events import Clip
 from stapes.features.extractor import JOB, READY_MADE, Extractor
-from stapes.streams.events import Clip
 from stapes.streams.options import StreamOptions
 from stapes.streams.snapshot import Parts
 

@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 
 from stapes.bundle import Bundle
 from stapes.errors import ModelError, StapesError
+from stapes.events import Event
 from stapes.features import FeatureConfig
 from stapes.features.extractor import Extractor, normalize_utterance
 from stapes.runtime.interface import Batch, Encoder
 from stapes.runtime.session import one_line
 from stapes.search import Search, SearchSource, load_search
 from stapes.search.settings import Timing
-from stapes.streams.events import Event
 from stapes.streams.state import StreamState
 
 Result = list[Event] | StapesError

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import NDArray
 
 from stapes.errors import OptionError, SnapshotError
-from stapes.streams.events import Event, Output, Progress, Reason
+from stapes.events import Event, Output, Progress, Reason
 from stapes.streams.input import Mark, StreamInput
 from stapes.streams.options import StreamOptions
 from stapes.streams.snapshot import Parts

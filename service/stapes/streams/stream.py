@@ -5,8 +5,8 @@ from typing import Any, TypeAlias
 from numpy.typing import NDArray
 
 from stapes.errors import StapesError
+from stapes.events import Event
 from stapes.streams import snapshot
-from stapes.streams.events import Event
 from stapes.streams.options import StreamOptions
 from stapes.streams.state import StreamState
 

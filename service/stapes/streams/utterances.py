@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from stapes.events import Event, Final, Partial, Reason, SpeechEnd, SpeechStart
 from stapes.search import Alternative, Decision, SearchState, Word
 from stapes.search.settings import Timing
-from stapes.streams.events import Event, Final, Partial, Reason, SpeechEnd, SpeechStart
 from stapes.streams.input import NEVER, StreamInput
 from stapes.streams.options import StreamOptions
 from stapes.streams.snapshot import Parts

@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from stapes.search import Word
-from stapes.streams.events import Final
+from stapes.events import Final, Word
 from stapes.text.numbers import MONTHS, write_numbers
 
 SENTENCE_PAUSE = 0.8

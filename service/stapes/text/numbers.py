@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from text_to_num import find_numbers
 
-from stapes.search import Word
+from stapes.events import Word
 
 MONTHS = (
     "january", "february", "march", "april", "may", "june", "july", "august", "september",

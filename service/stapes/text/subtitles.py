@@ -7,8 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, pairwise
 
-from stapes.search import Word
-from stapes.streams.events import Final
+from stapes.events import Final, Word
 from stapes.text.formatting import ends_sentence, format_finals
 
 LINE_LENGTH = 42

@@ -7,8 +7,8 @@ import msgspec
 from fastapi import APIRouter, Request
 from fastapi.responses import PlainTextResponse
 
+from stapes.events import Final, Word
 from stapes.server.refusals import BadMessage, TooLarge
-from stapes.streams.events import Final, Word
 from stapes.text.subtitles import to_srt, to_vtt
 
 router = APIRouter()

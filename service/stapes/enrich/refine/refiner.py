@@ -11,13 +11,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+from stapes.enrich.refine.models import prepare
+from stapes.enrich.refine.rewriting import Reader, Rewriter, seconds_of, with_words
+from stapes.enrich.refine.whisper import Whisper
 from stapes.errors import DeviceError, OptionError
-from stapes.refine.models import prepare
-from stapes.refine.rewriting import Reader, Rewriter, seconds_of, with_words
-from stapes.refine.whisper import Whisper
+from stapes.events import Event, Final
 from stapes.runtime.cpus import available_cpus
 from stapes.search.options import Phrase
-from stapes.streams.events import Event, Final
 from stapes.streams.options import StreamOptions
 from stapes.text.formatting import ends_sentence, format_final
 

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Literal, TypeAlias
 
 from stapes.errors import StapesError
+from stapes.events import Done, Flushed, Notice, Saved, Synced
 from stapes.streams import snapshot
-from stapes.streams.events import Done, Flushed, Notice, Saved, Synced
 from stapes.streams.input import Mark
 from stapes.streams.state import StreamState
 from stapes.streams.stream import Audio

@@ -11,11 +11,10 @@ from numpy.typing import NDArray
 
 from stapes.audio.pauses import may_be_speech
 from stapes.audio.resample import resample
-from stapes.refine.alignment import timed, with_hotwords
-from stapes.refine.guards import Verdict, judge
-from stapes.refine.whisper import SAMPLE_RATE, WINDOW_SECONDS, Reading
-from stapes.search import Alternative, Word
-from stapes.streams.events import Clip, Final
+from stapes.enrich.refine.alignment import timed, with_hotwords
+from stapes.enrich.refine.guards import Verdict, judge
+from stapes.enrich.refine.whisper import SAMPLE_RATE, WINDOW_SECONDS, Reading
+from stapes.events import Alternative, Clip, Final, Word
 from stapes.text.formatting import ends_sentence
 
 _CONTEXT_SECONDS = 24.0  # for an utterance and the one before it together

@@ -7,10 +7,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stapes.errors import StapesError
-from stapes.search import Alternative as Alternative
-from stapes.search import Word as Word
 
 Reason: TypeAlias = Literal["pause", "length", "flush", "end"]
+
+
+@dataclass(frozen=True, slots=True)
+class Word:
+    """A recognised word. Times are seconds from the stream's first sample."""
+
+    word: str
+    start: float
+    end: float
+    confidence: float
+
+
+@dataclass(frozen=True, slots=True)
+class Alternative:
+    """One reading of an utterance. `confidence` is its share among the readings found."""
+
+    text: str
+    confidence: float
 
 
 @dataclass(frozen=True, slots=True, eq=False)

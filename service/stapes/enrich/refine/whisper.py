@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stapes.errors import DeviceError, ModelError, OptionError
-from stapes.search import Word
+from stapes.events import Word
 
 SAMPLE_RATE = 16000
 WINDOW_SECONDS = 30

@@ -7,23 +7,24 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import Protocol, Self
 
+from stapes.engine.handle import Callback, Handle
 from stapes.errors import OptionError, StapesError
-from stapes.streams.events import Done, Failed, Notice
-from stapes.streams.handle import Callback, Handle
-from stapes.streams.pipeline import Result, as_stapes_error
+from stapes.events import Done, Failed, Notice
+from stapes.streams.pipeline import Pipeline, Result, as_stapes_error
 from stapes.streams.stream import Stream
-
-if TYPE_CHECKING:
-    from stapes.recognizer import Recognizer
-
-__all__ = ["Engine", "Handle", "Statistics"]
 
 _BURST_SECONDS = 2.0  # that a live stream may catch up on before it counts as bulk work
 _BULK_SHARE = 8  # while live streams wait, at most one row in so many is bulk work
 
 _log = logging.getLogger("stapes")
+
+
+class LoadedModel(Protocol):
+    """A `Recognizer`."""
+
+    _pipeline: Pipeline
 
 
 @dataclass
@@ -44,7 +45,7 @@ class Engine:
 
     def __init__(
         self,
-        recognizer: "Recognizer",
+        recognizer: LoadedModel,
         workers: int = 1,
         max_batch: int | None = None,
         on_batch: Callable[[int, float], object] | None = None,

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from rapidfuzz.distance import Indel, LCSseq
 
-from stapes.search import Word
+from stapes.events import Word
 from stapes.text.numbers import write_numbers
 
 _SAME_MOMENT = 0.6  # seconds by which the two passes may disagree about one word

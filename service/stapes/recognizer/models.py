@@ -2,20 +2,15 @@
 
 import hashlib
 import os
-import re
 from pathlib import Path
 
+from stapes.bundle.folder import MANIFEST
+from stapes.bundle.hub import HUB_NAME, local_path
 from stapes.errors import ModelError
 
-MANIFEST = "manifest.json"
-EMBEDDED = Path(__file__).parent.parent / "embedded"
 
-_HUB_NAME = re.compile(r"hf:(?P<repository>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>\w[\w./-]*))?")
-
-
-def locate(model: str | os.PathLike[str] | None) -> Path:
-    if model is None:
-        return EMBEDDED
+def find_model(model: str | os.PathLike[str]) -> Path:
+    """Downloads and converts the model if it must."""
     folder = local_path(model)
     if not os.path.isdir(folder):  # noqa: PTH112 - unlike Path's, it takes any name
         if os.path.exists(folder):  # noqa: PTH110
@@ -30,30 +25,8 @@ def locate(model: str | os.PathLike[str] | None) -> Path:
     raise ModelError(f"{folder} is not a bundle: it lacks {MANIFEST}; `stapes export` makes one")
 
 
-def local_path(source: str | os.PathLike[str]) -> Path:
-    """A path as it is, or the downloaded copy of `hf:owner/name[@revision]`."""
-    if not (isinstance(source, str) and source.startswith("hf:")):
-        return Path(source).absolute()
-    name = _HUB_NAME.fullmatch(source)
-    if name is None:
-        raise ModelError(f"{source!r} is not of the form hf:owner/name or hf:owner/name@revision")
-    import huggingface_hub
-
-    try:
-        folder = huggingface_hub.snapshot_download(
-            name["repository"],
-            revision=name["revision"],
-            # A bundle is flat, and never holds checkpoints or quantised twins.
-            ignore_patterns=["*/*", "*.pt", "*.ckpt", "*.int8.onnx"],
-        )
-    except Exception as error:  # its errors, and its HTTP client's, share no base
-        reason = " ".join(str(error).split()) or type(error).__name__
-        raise ModelError(f"cannot fetch {source}: {reason}") from error
-    return Path(folder)
-
-
 def _short_name(model: str | os.PathLike[str], folder: Path) -> str:
-    hub_name = _HUB_NAME.fullmatch(os.fspath(model))
+    hub_name = HUB_NAME.fullmatch(os.fspath(model))
     return hub_name["repository"].partition("/")[2] if hub_name else folder.resolve().name
 
 

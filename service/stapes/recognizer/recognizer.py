@@ -10,17 +10,17 @@ from numpy.typing import NDArray
 
 from stapes.bundle import Bundle
 from stapes.errors import OptionError
+from stapes.events import Event, Final, Output, Transcript
 from stapes.runtime.cpus import available_cpus
 from stapes.runtime.loading import load_encoder
 from stapes.streams import snapshot as snapshots
-from stapes.streams.events import Event, Final, Output, Transcript
 from stapes.streams.options import StreamOptions
 from stapes.streams.pipeline import Pipeline
 from stapes.streams.state import StreamState
 from stapes.streams.stream import Audio, Stream
 
 if TYPE_CHECKING:
-    from stapes.refine import Refiner
+    from stapes.enrich.refine import Refiner
 
 _MOST_THREADS = 1024
 _DEFAULT_THREADS = 4  # one step is too small to share among more
@@ -68,7 +68,7 @@ class Recognizer:
         self.can_stream = self._pipeline.can_stream
         self.refiner: Refiner | None = None
         if refine is not None:
-            from stapes import refine as second_pass
+            from stapes.enrich import refine as second_pass
 
             self.refiner = second_pass.Refiner(refine, device=self.device, threads=threads)
 

@@ -1,0 +1,1 @@
+"""Stages that rewrite a final: the second pass and formatting."""
