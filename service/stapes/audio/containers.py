@@ -4,7 +4,7 @@ import io
 import struct
 import tempfile
 from contextlib import ExitStack
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, Any
 
 from stapes.audio.wav import RawFormat, is_wav
 from stapes.errors import AudioError
@@ -146,9 +146,12 @@ def open_container(source: ByteSource, raw: RawFormat | None, *, live: bool) -> 
         options |= {"sample_rate": str(raw.sample_rate), "ch_layout": f"{raw.channels}C"}
     if live and looks_like_audio(start):
         options |= {"probesize": "32", "analyzeduration": "1"}
+    # Tags need not be UTF-8. From version 19 PyAV allows that, and has no argument for it.
+    is_strict = int(av.__version__.partition(".")[0]) < 19
+    any_tags: dict[str, Any] = {"metadata_errors": "ignore"} if is_strict else {}
     try:
         container: InputContainer = av.open(
-            source, "r", format=demuxer, container_options=options, metadata_errors="ignore"
+            source, "r", format=demuxer, container_options=options, **any_tags
         )
     except av.FFmpegError as error:
         if start[4:8] == b"ftyp":
