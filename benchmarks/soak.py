@@ -29,7 +29,7 @@ from stapes.bench.capacity import Bench
 from stapes.bench.local import LocalServer, pinned, usable_cores
 from stapes.bench.speech import Tape
 from stapes.client.endpoint import Endpoint
-from stapes.server.limits import allow_many_files
+from stapes.server.process.open_files import allow_many_files
 
 SECRET = "--secret=shared by the servers of one soak test"
 UNLIMITED = "--max-lag-ms=0"

@@ -25,7 +25,7 @@ from stapes.bench.local import LocalServer, pinned, usable_cores
 from stapes.bench.speech import Tape
 from stapes.client import Client
 from stapes.client.endpoint import Endpoint
-from stapes.server.limits import allow_many_files
+from stapes.server.process.open_files import allow_many_files
 
 PEER_SETTINGS = {"first pass only": {"fwdflat": False, "bestpath": False}, "as shipped": {}}
 MEMORY_STREAMS = 10, 110

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from stapes.protocols.pathless import is_float_audio
+from stapes.protocols.vosk_or_sherpa import is_float_audio
 from support.dialects import converse, pieces
 
 FIELDS = {

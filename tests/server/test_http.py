@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from stapes import Recognizer
-from stapes.protocols.native_openapi import LIVE_OPTIONS, OPTIONS
+from stapes.protocols.native.openapi import LIVE_OPTIONS, OPTIONS
 from stapes.streams.options import StreamOptions
 from stapes.text.subtitles import to_srt, to_vtt
 from support import recordings

@@ -9,8 +9,8 @@ from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
 from stapes.client import Client, ServerError
-from stapes.server.load import LoadMeter
-from stapes.server.refusals import Busy
+from stapes.sessions.admission import LoadMeter
+from stapes.sessions.refusals import Busy
 from support import recordings
 from support.server import PATIENCE, Server, expected_finals, finals, read_messages, wait_until
 

@@ -9,13 +9,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from websockets.exceptions import ConnectionClosed
 
+from stapes import wire as messages
 from stapes.client.replay import FLUSH, Replay
 from stapes.errors import OptionError, SnapshotError
-from stapes.protocols import native_messages as messages
-from stapes.protocols.native_openapi import LIVE_OPTIONS, OPTIONS
-from stapes.protocols.native_wire import read_control, read_options
-from stapes.server import snapshots
-from stapes.server.refusals import BadMessage
+from stapes.protocols.native.openapi import LIVE_OPTIONS, OPTIONS
+from stapes.protocols.native.translation import read_control, read_options
+from stapes.sessions import snapshots
+from stapes.sessions.refusals import BadMessage
 from support.server import read_messages
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=100)

@@ -8,9 +8,9 @@ from dataclasses import replace
 import pytest
 
 from stapes.events import Done, Final, Flushed, Partial
-from stapes.server import service as services
-from stapes.server.sessions import SessionOptions
-from stapes.server.settings import Settings
+from stapes.sessions import service as services
+from stapes.sessions.session import SessionOptions
+from stapes.sessions.settings import Settings
 from stapes.streams.options import StreamOptions
 from support import recordings
 from support.server import PATIENCE

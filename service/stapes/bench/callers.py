@@ -17,9 +17,9 @@ from websockets.frames import Frame, Opcode
 from websockets.http11 import Response
 from websockets.uri import parse_uri
 
+from stapes import wire as messages
 from stapes.bench.speech import Tape
 from stapes.client.endpoint import Endpoint
-from stapes.protocols import native_messages as messages
 
 _TICK = 0.002
 _HOPELESS_LAG = 5.0

@@ -15,7 +15,7 @@ from stapes.bench.speech import Tape
 from stapes.cli import model_options
 from stapes.client.endpoint import Endpoint
 from stapes.errors import OptionError, StapesError
-from stapes.server.limits import allow_many_files
+from stapes.server.process.open_files import allow_many_files
 
 _POSITIVE = ("streams", "seconds", "probe_seconds", "lag_ms", "message_ms", "workers")
 

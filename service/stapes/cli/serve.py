@@ -8,7 +8,7 @@ from typing import Any
 
 from stapes.cli import model_options, refine_options
 from stapes.errors import OptionError
-from stapes.server.settings import Settings
+from stapes.sessions.settings import Settings
 
 _GROUPS = {
     "models": "models",
@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     settings = settings_from(options)
-    from stapes.server.launch import serve
+    from stapes.server.process.launch import serve
 
     serve(settings)
 

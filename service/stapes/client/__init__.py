@@ -3,7 +3,7 @@
 from stapes.client.asynchronous import AsyncClient, AsyncLiveStream
 from stapes.client.blocking import Client, LiveStream
 from stapes.client.endpoint import ServerError
-from stapes.protocols.native_messages import (
+from stapes.wire import (
     Caution,
     Done,
     Final,

@@ -13,10 +13,10 @@ import msgspec
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 
+from stapes import wire as messages
 from stapes.client.endpoint import DEFAULT_URL, Endpoint, Recording, ServerError
 from stapes.client.replay import END, FLUSH, Replay
 from stapes.errors import OptionError, StapesError
-from stapes.protocols import native_messages as messages
 
 _PASSING = ("unreachable", "restarting", "busy")
 _MESSAGE_BYTES = 1 << 16

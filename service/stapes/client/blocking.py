@@ -7,10 +7,10 @@ import threading
 from collections.abc import Coroutine, Iterable, Iterator, Sequence
 from typing import Any, Self, TypeVar
 
+from stapes import wire as messages
 from stapes.client.asynchronous import AsyncClient, AsyncLiveStream
 from stapes.client.endpoint import DEFAULT_URL, Recording
 from stapes.errors import StapesError
-from stapes.protocols import native_messages as messages
 
 _Result = TypeVar("_Result")
 

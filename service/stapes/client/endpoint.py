@@ -11,8 +11,8 @@ from urllib.parse import urlencode, urlsplit
 
 import msgspec
 
+from stapes import wire as messages
 from stapes.errors import OptionError, StapesError
-from stapes.protocols import native_messages as messages
 
 Recording: TypeAlias = str | os.PathLike[str] | bytes | IO[bytes]
 

@@ -3,7 +3,7 @@ the server's answers have got. No I/O."""
 
 from collections import deque
 
-from stapes.protocols import native_messages as messages
+from stapes import wire as messages
 
 FLUSH, END = '{"type":"flush"}', '{"type":"end"}'
 

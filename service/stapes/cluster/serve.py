@@ -17,8 +17,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from stapes.cli import serve as serve_command
 from stapes.errors import OptionError
-from stapes.server.refusals import TooLarge
-from stapes.server.settings import MEBIBYTE, Settings
+from stapes.sessions.refusals import TooLarge
+from stapes.sessions.settings import MEBIBYTE, Settings
 
 __all__ = ["application"]
 
@@ -46,7 +46,7 @@ def application(args: dict[str, Any]) -> serve.Application:
     settings = _settings(arguments.flags)
 
     def build() -> ASGIApp:  # runs in each replica
-        from stapes.server.app import create_app
+        from stapes.server.http.app import create_app
 
         return _WaitingLimit(create_app(settings), arguments.max_waiting_mb)
 

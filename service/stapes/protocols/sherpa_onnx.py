@@ -8,10 +8,10 @@ from typing import Any
 from fastapi import APIRouter, WebSocket
 
 from stapes.events import Done, Final, Partial, Word
-from stapes.protocols import borrowed
-from stapes.server.refusals import BadMessage
-from stapes.server.service import service_of
-from stapes.server.sessions import Session, SessionEvent, SessionOptions
+from stapes.protocols import compatibility
+from stapes.sessions.refusals import BadMessage
+from stapes.sessions.service import service_of
+from stapes.sessions.session import Session, SessionEvent, SessionOptions
 from stapes.streams.options import StreamOptions
 
 router = APIRouter()
@@ -22,7 +22,7 @@ _CLOSING_SECONDS = 2
 @router.websocket("/sherpa-onnx")
 async def sherpa_onnx(websocket: WebSocket) -> None:
     await websocket.accept()
-    await serve(websocket, await borrowed.receive_in_time(websocket))
+    await serve(websocket, await compatibility.receive_in_time(websocket))
 
 
 async def serve(websocket: WebSocket, first: str | bytes, silence: int = 0) -> None:
@@ -33,26 +33,26 @@ async def serve(websocket: WebSocket, first: str | bytes, silence: int = 0) -> N
         encoding="pcm_f32le",
         sample_rate=rate,
         partial_words=True,
-        refine=borrowed.refine(websocket),
+        refine=compatibility.refine(websocket),
     )
     async with service.open(SessionOptions(protocol="sherpa_onnx", stream=stream)) as session:
         session.feed(_read(websocket, session, first, silence))
         async for _, event in session:
             if result := results.after(event):
-                await borrowed.send_json(websocket, result)
+                await compatibility.send_json(websocket, result)
         await websocket.send_text("Done!")
     # It is the client that closes, and some take the server's doing so for an error.
     with contextlib.suppress(TimeoutError):
-        await asyncio.wait_for(borrowed.receive(websocket), _CLOSING_SECONDS)
+        await asyncio.wait_for(compatibility.receive(websocket), _CLOSING_SECONDS)
     await websocket.close()
 
 
 async def _read(websocket: WebSocket, session: Session, message: str | bytes, silence: int) -> None:
-    for piece in borrowed.silence(silence):
+    for piece in compatibility.silence(silence):
         await session.send(piece)
     while isinstance(message, bytes):
         await session.send(message)
-        message = await borrowed.receive(websocket)
+        message = await compatibility.receive(websocket)
     if message != "Done":
         raise BadMessage("send float32 samples as binary messages, and then the text Done")
 
@@ -82,7 +82,7 @@ class Results:
             "text": " ".join(word.word for word in words),
             "tokens": [" " + word.word for word in words],
             "timestamps": [round(max(word.start - self._start, 0.0), 3) for word in words],
-            "ys_probs": [borrowed.log_confidence(word) for word in words],
+            "ys_probs": [compatibility.log_confidence(word) for word in words],
             "lm_probs": [],
             "context_scores": [],
             "words": [],

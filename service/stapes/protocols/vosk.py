@@ -5,10 +5,10 @@ from typing import Any
 from fastapi import APIRouter, WebSocket
 
 from stapes.events import Done, Final, Flushed, Partial, Synced
-from stapes.protocols import borrowed
-from stapes.server.refusals import BadMessage
-from stapes.server.service import service_of
-from stapes.server.sessions import Caution, Session, SessionEvent, SessionOptions
+from stapes.protocols import compatibility
+from stapes.sessions.refusals import BadMessage
+from stapes.sessions.service import service_of
+from stapes.sessions.session import Caution, Session, SessionEvent, SessionOptions
 from stapes.streams.options import StreamOptions
 
 router = APIRouter()
@@ -19,39 +19,41 @@ _KNOWN = ("sample_rate", "words", "max_alternatives", "phrase_list", "model")
 @router.websocket("/vosk")
 async def vosk(websocket: WebSocket) -> None:
     await websocket.accept()
-    await serve(websocket, await borrowed.receive_in_time(websocket))
+    await serve(websocket, await compatibility.receive_in_time(websocket))
 
 
 async def serve(websocket: WebSocket, first: str | bytes, silence: int = 0) -> None:
     """`silence` counts the zero bytes that came, and were answered, before `first`."""
     config: dict[str, Any] = {}
-    while isinstance(first, str) and "config" in (request := borrowed.read_object(first)):
-        config |= borrowed.typed("config", request["config"], dict[str, Any])
-        first = await borrowed.receive_in_time(websocket)
-    options = read_config(config, borrowed.refine(websocket))
+    while isinstance(first, str) and "config" in (request := compatibility.read_object(first)):
+        config |= compatibility.typed("config", request["config"], dict[str, Any])
+        first = await compatibility.receive_in_time(websocket)
+    options = read_config(config, compatibility.refine(websocket))
     replies = Replies(
         with_alternatives=options.stream.alternatives > 0,
-        with_words=borrowed.typed("words", config.get("words", True), bool),
-        warnings=borrowed.no_effect(name for name in config if name not in _KNOWN),
+        with_words=compatibility.typed("words", config.get("words", True), bool),
+        warnings=compatibility.no_effect(name for name in config if name not in _KNOWN),
     )
     async with service_of(websocket).open(options) as session:
         session.feed(_read(websocket, session, config, first, silence))
         async for _, event in session:
             if reply := replies.after(event):
-                await borrowed.send_json(websocket, reply)
+                await compatibility.send_json(websocket, reply)
     await websocket.close()
 
 
 def read_config(config: dict[str, Any], refine: bool | None) -> SessionOptions:
-    phrases = borrowed.typed("phrase_list", config.get("phrase_list") or [], list[str])
+    phrases = compatibility.typed("phrase_list", config.get("phrase_list") or [], list[str])
     stream = StreamOptions().updated(
-        sample_rate=borrowed.typed("sample_rate", config.get("sample_rate", 8000), float),
-        alternatives=borrowed.typed("max_alternatives", config.get("max_alternatives") or 0, int),
+        sample_rate=compatibility.typed("sample_rate", config.get("sample_rate", 8000), float),
+        alternatives=compatibility.typed(
+            "max_alternatives", config.get("max_alternatives") or 0, int
+        ),
         phrases=[phrase for phrase in phrases if phrase != "[unk]"],
         refine=refine,
     )
     # To Vosk this is a path on the server. Here it can only name a model that is loaded.
-    model = borrowed.typed("model", config.get("model") or "", str)
+    model = compatibility.typed("model", config.get("model") or "", str)
     return SessionOptions(protocol="vosk", stream=stream, model=model, any_model=True)
 
 
@@ -62,22 +64,22 @@ async def _read(
     message: str | bytes,
     silence: int,
 ) -> None:
-    for piece in borrowed.silence(silence):
+    for piece in compatibility.silence(silence):
         await session.send(piece)
     while True:
         session.touch()
         if isinstance(message, bytes):
             await session.send(message)
             await session.sync()
-        elif "eof" in (request := borrowed.read_object(message)):
+        elif "eof" in (request := compatibility.read_object(message)):
             return
         elif "reset" in request:
             await session.flush()
         elif "config" not in request:
             raise BadMessage('send binary audio, {"config": {...}}, {"reset": 1} or {"eof": 1}')
-        elif config | borrowed.typed("config", request["config"], dict[str, Any]) != config:
+        elif config | compatibility.typed("config", request["config"], dict[str, Any]) != config:
             raise BadMessage("the config cannot change once audio has been sent")
-        message = await borrowed.receive(websocket)
+        message = await compatibility.receive(websocket)
 
 
 class Replies:

@@ -9,12 +9,12 @@ from typing import Any
 import msgspec
 
 from stapes.errors import AudioError, OptionError, StapesError
-from stapes.protocols import borrowed
-from stapes.server.logs import log
-from stapes.server.refusals import BadMessage, Idle, TooLarge
-from stapes.server.service import Service, collect
-from stapes.server.sessions import Session, SessionOptions
-from stapes.server.settings import MEBIBYTE
+from stapes.protocols import compatibility
+from stapes.sessions.logs import log
+from stapes.sessions.refusals import BadMessage, Idle, TooLarge
+from stapes.sessions.service import Service, collect
+from stapes.sessions.session import Session, SessionOptions
+from stapes.sessions.settings import MEBIBYTE
 from stapes.streams.options import StreamOptions
 
 _ENCODINGS = {1: "pcm_u8", 2: "pcm_s16le", 3: "pcm_s24le", 4: "pcm_s32le"}
@@ -42,30 +42,30 @@ class Event:
 async def read_event(reader: asyncio.StreamReader, most_bytes: float) -> Event:
     """Raises `IncompleteReadError` when the client has left."""
     try:
-        header = borrowed.read_object(await reader.readuntil())
+        header = compatibility.read_object(await reader.readuntil())
     except asyncio.LimitOverrunError:
         raise TooLarge("an event's first line is over 64 KiB; use data_length") from None
     lengths = [
-        borrowed.typed(name, header.get(name) or 0, int)
+        compatibility.typed(name, header.get(name) or 0, int)
         for name in ("data_length", "payload_length")
     ]
     if min(lengths) < 0:
         raise BadMessage("data_length and payload_length cannot be negative")
     if sum(lengths) > most_bytes:
         raise TooLarge(f"an event is over {most_bytes / MEBIBYTE:g} MB; send smaller chunks")
-    data = borrowed.typed("data", header.get("data") or {}, dict[str, Any])
+    data = compatibility.typed("data", header.get("data") or {}, dict[str, Any])
     if lengths[0]:
-        data |= borrowed.read_object(await reader.readexactly(lengths[0]))
-    kind = borrowed.typed("type", header.get("type"), str)
+        data |= compatibility.read_object(await reader.readexactly(lengths[0]))
+    kind = compatibility.typed("type", header.get("type"), str)
     return Event(kind, data, await reader.readexactly(lengths[1]))
 
 
 def _audio_format(data: dict[str, Any]) -> dict[str, Any]:
     rate, width, channels = (
-        borrowed.typed(name, data.get(name), int) for name in ("rate", "width", "channels")
+        compatibility.typed(name, data.get(name), int) for name in ("rate", "width", "channels")
     )
     if width not in _ENCODINGS:
-        raise OptionError(f"width must be 1, 2, 3 or 4 bytes, not {borrowed.shown(width)}")
+        raise OptionError(f"width must be 1, 2, 3 or 4 bytes, not {compatibility.shown(width)}")
     return {"sample_rate": rate, "encoding": _ENCODINGS[width], "channels": channels}
 
 
@@ -99,19 +99,19 @@ class _Connection:
                     pass
 
     async def _transcribe(self, request: dict[str, Any], first: Event) -> None:
-        name = borrowed.typed("name", request.get("name") or "", str)
+        name = compatibility.typed("name", request.get("name") or "", str)
         model, warnings = self._service.model(name, or_default=True), list[str]()
-        language = borrowed.typed("language", request.get("language") or "", str)
-        borrowed.check_language(model, [language], warnings)
+        language = compatibility.typed("language", request.get("language") or "", str)
+        compatibility.check_language(model, [language], warnings)
         audio_format = _audio_format(first.data)
-        context = borrowed.typed("context", request.get("context") or {}, dict[str, Any])
+        context = compatibility.typed("context", request.get("context") or {}, dict[str, Any])
         refine = False if context.get("refine") is False else None
         stream = StreamOptions(format=True, partials=False, refine=refine, **audio_format)
         plain = SessionOptions(protocol="wyoming", stream=stream, model=model.name)
         hints = [
             hint
             for field in ("transcript_names", "transcript_terms")
-            for hint in borrowed.typed(field, request.get(field) or [], list[str])
+            for hint in compatibility.typed(field, request.get(field) or [], list[str])
         ]
         async with contextlib.AsyncExitStack() as stack:
             try:
@@ -126,7 +126,7 @@ class _Connection:
                 log("options_unused", logging.WARNING, stream_id=session.id, warnings=warnings)
             session.feed(self._read_audio(session, first, audio_format))
             answer = {"text": (await collect(session)).transcript.text}
-            if spoken := borrowed.language_of(model):
+            if spoken := compatibility.language_of(model):
                 answer["language"] = spoken
             await self._send("transcript", answer)
 
@@ -163,7 +163,9 @@ class _Connection:
 
         installed = {"installed": True, "version": None}
         models = [
-            artifact(name, name) | installed | {"languages": [borrowed.language_of(model) or "en"]}
+            artifact(name, name)
+            | installed
+            | {"languages": [compatibility.language_of(model) or "en"]}
             for name, model in self._service.models.items()
         ]
         return artifact("stapes", "Streaming speech recognition") | installed | {"models": models}

@@ -1,1 +1,1 @@
-"""The server: admission, sessions, access, metrics and processes. `protocols` holds the wires."""
+"""The server: `http` is the ASGI application, and `process` runs it."""

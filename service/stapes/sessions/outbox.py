@@ -20,7 +20,7 @@ from stapes.events import (
     Saved,
     Synced,
 )
-from stapes.server.second_pass import SecondPass, Withdrawn
+from stapes.sessions.second_pass import SecondPass, Withdrawn
 
 _BEHIND = 512  # unread events from which only the newest partial is kept
 _FULL = 4096  # unread events from which no more audio is taken

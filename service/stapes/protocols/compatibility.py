@@ -11,9 +11,9 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from stapes.errors import OptionError
 from stapes.events import Word
-from stapes.server.models import Model
-from stapes.server.refusals import BadMessage, Idle
-from stapes.server.service import service_of
+from stapes.sessions.models import Model
+from stapes.sessions.refusals import BadMessage, Idle
+from stapes.sessions.service import service_of
 
 T = TypeVar("T")
 

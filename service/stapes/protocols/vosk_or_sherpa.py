@@ -3,7 +3,7 @@
 import numpy as np
 from fastapi import APIRouter, WebSocket
 
-from stapes.protocols import borrowed, sherpa_onnx, vosk
+from stapes.protocols import compatibility, sherpa_onnx, vosk
 
 router = APIRouter()
 
@@ -11,12 +11,14 @@ router = APIRouter()
 @router.websocket("/")
 async def pathless(websocket: WebSocket) -> None:
     await websocket.accept()
-    message, silence = await borrowed.receive_in_time(websocket), 0
+    message, silence = await compatibility.receive_in_time(websocket), 0
     # Zeros look the same in both, so they get a reply that either client can read.
     while isinstance(message, bytes) and message.count(0) == len(message):
         silence += len(message)
-        await borrowed.send_json(websocket, {"partial": "", **sherpa_onnx.Results().result(())})
-        message = await borrowed.receive_in_time(websocket)
+        await compatibility.send_json(
+            websocket, {"partial": "", **sherpa_onnx.Results().result(())}
+        )
+        message = await compatibility.receive_in_time(websocket)
     is_sherpa = message == "Done" if isinstance(message, str) else is_float_audio(message)
     await (sherpa_onnx if is_sherpa else vosk).serve(websocket, message, silence)
 

@@ -16,10 +16,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from stapes.errors import StapesError
-from stapes.server.logs import log, logger
-from stapes.server.service import Shared
-from stapes.server.settings import Settings
-from stapes.server.worker import Announce, run_worker
+from stapes.server.process.worker import Announce, run_worker
+from stapes.sessions.logs import log, logger
+from stapes.sessions.service import Shared
+from stapes.sessions.settings import Settings
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 _RETRY_SECONDS = 1.0

@@ -10,8 +10,8 @@ import logging
 import time
 from collections.abc import Callable
 
-from stapes.server.logs import log
-from stapes.server.refusals import Busy
+from stapes.sessions.logs import log
+from stapes.sessions.refusals import Busy
 
 _WINDOW = 0.4  # seconds; long enough for a newcomer's first steps to show
 _LONGEST_WAIT = 4.0

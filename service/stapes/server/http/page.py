@@ -5,9 +5,9 @@ from pathlib import Path
 from fastapi import APIRouter, HTTPException
 from fastapi.responses import FileResponse
 
-from stapes.web import subtitles
+from stapes.server.http import subtitles
 
-_ASSETS = Path(__file__).parent / "assets"
+_ASSETS = Path(__file__).parents[2] / "web" / "assets"
 # Stated here because the system's table of types is often wrong about `.js` on Windows.
 _MEDIA_TYPES = {
     ".html": "text/html; charset=utf-8",

@@ -23,13 +23,13 @@ from stapes.events import (
     SpeechStart,
     Word,
 )
-from stapes.protocols import borrowed
-from stapes.protocols.deepgram_options import Listening, read_query
-from stapes.server.models import Model
-from stapes.server.refusals import BadMessage, close_code_of, status_of
-from stapes.server.service import collect, service_of
-from stapes.server.sessions import Session, SessionEvent
-from stapes.server.websocket import offer_audio_to
+from stapes.protocols import compatibility
+from stapes.protocols.deepgram.options import Listening, read_query
+from stapes.server.process.websocket import offer_audio_to
+from stapes.sessions.models import Model
+from stapes.sessions.refusals import BadMessage, close_code_of, status_of
+from stapes.sessions.service import collect, service_of
+from stapes.sessions.session import Session, SessionEvent
 from stapes.text.formatting import ends_sentence, format_words
 
 router = APIRouter(tags=["compatibility"])
@@ -44,7 +44,7 @@ def refusal(error: StapesError) -> Response:
     code = "INVALID_AUTH" if error.code == "unauthorized" else error.code.upper()
     body = {"err_code": code, "err_msg": str(error), "request_id": str(uuid.uuid4())}
     # Most websocket clients show the headers of a failed handshake, and not its body.
-    summary = borrowed.warning_header([str(error)]).get("X-Warning", code)
+    summary = compatibility.warning_header([str(error)]).get("X-Warning", code)
     return JSONResponse(body, status_of(error), {"dg-error": summary})
 
 
@@ -59,7 +59,7 @@ class Report:
         self._created = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
     def headers(self) -> dict[str, str]:
-        warnings = borrowed.warning_header([*self.asked.warnings, *self.session.warnings])
+        warnings = compatibility.warning_header([*self.asked.warnings, *self.session.warnings])
         return {"dg-request-id": self.request_id, **warnings}
 
     def metadata(self, duration: float) -> Message:
@@ -84,7 +84,11 @@ class Report:
     def reading(self, words: Sequence[Word]) -> Message:
         listed = []
         for word in words:
-            entry = {"word": borrowed.bare(word.word).lower(), "start": word.start, "end": word.end}
+            entry = {
+                "word": compatibility.bare(word.word).lower(),
+                "start": word.start,
+                "end": word.end,
+            }
             entry["confidence"] = word.confidence
             if self.asked.options.stream.format:
                 entry["punctuated_word"] = word.word
@@ -207,12 +211,12 @@ async def live(websocket: WebSocket) -> None:
             session.feed(_read(websocket, session, report))
             async for channel, event in session:
                 for message in report.messages(channel, event):
-                    await borrowed.send_json(websocket, message)
+                    await compatibility.send_json(websocket, message)
     except StapesError as error:
         if websocket.application_state is WebSocketState.CONNECTING:
             raise
         code, reason = _CLOSINGS.get(error.code, (close_code_of(error), error.code))
-        await borrowed.send_json(websocket, _error(reason, error))
+        await compatibility.send_json(websocket, _error(reason, error))
         await websocket.close(code, reason)
     else:
         await websocket.close()
@@ -226,18 +230,18 @@ async def _read(websocket: WebSocket, session: Session, report: Report) -> None:
 
     offer_audio_to(websocket.scope, take)
     # An empty binary message is the older way to close a stream.
-    while (message := await borrowed.receive(websocket)) != b"":
+    while (message := await compatibility.receive(websocket)) != b"":
         if isinstance(message, bytes):
             report.digest.update(message)
             await session.send(message)
             continue
         session.touch()
         try:
-            kind = borrowed.read_object(message).get("type")
+            kind = compatibility.read_object(message).get("type")
             if kind not in ("KeepAlive", "Finalize", "CloseStream", "Configure"):
-                raise BadMessage(f"there is no message of type {borrowed.shown(kind)}")
+                raise BadMessage(f"there is no message of type {compatibility.shown(kind)}")
         except BadMessage as error:
-            await borrowed.send_json(websocket, _error("SchemaError", error))
+            await compatibility.send_json(websocket, _error("SchemaError", error))
             continue
         if kind == "CloseStream":
             return
@@ -247,7 +251,7 @@ async def _read(websocket: WebSocket, session: Session, report: Report) -> None:
             failure = {"type": "ConfigureFailure", "code": "CONFIGURE_KEYTERMS_NOT_SUPPORTED"}
             cause = "a stream's options are fixed here; open a new one to change them"
             details = {"request_id": report.request_id, "description": cause}
-            await borrowed.send_json(websocket, failure | details)
+            await compatibility.send_json(websocket, failure | details)
 
 
 def _error(variant: str, error: StapesError) -> Message:

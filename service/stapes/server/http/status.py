@@ -7,8 +7,8 @@ from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.responses import HTMLResponse, PlainTextResponse
 from starlette.datastructures import URL
 
-from stapes.server.refusals import Restarting
-from stapes.server.service import service_of
+from stapes.sessions.refusals import Restarting
+from stapes.sessions.service import service_of
 
 router = APIRouter(tags=["status"])
 

@@ -6,15 +6,15 @@ import socket
 from typing import Any
 
 from stapes.errors import OptionError
-from stapes.server import logs
-from stapes.server.gate import read_keys
-from stapes.server.limits import allow_many_files
-from stapes.server.metrics import Metrics
-from stapes.server.models import worker_count
-from stapes.server.service import Shared
-from stapes.server.settings import Settings
-from stapes.server.supervisor import Supervisor
-from stapes.server.worker import run_worker
+from stapes.server.http.gate import read_keys
+from stapes.server.process.open_files import allow_many_files
+from stapes.server.process.supervisor import Supervisor
+from stapes.server.process.worker import run_worker
+from stapes.sessions import logs
+from stapes.sessions.metrics import Metrics
+from stapes.sessions.models import worker_count
+from stapes.sessions.service import Shared
+from stapes.sessions.settings import Settings
 
 
 def serve(settings: Settings) -> None:

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Request
 from fastapi.responses import PlainTextResponse
 
 from stapes.events import Final, Word
-from stapes.server.refusals import BadMessage, TooLarge
+from stapes.sessions.refusals import BadMessage, TooLarge
 from stapes.text.subtitles import to_srt, to_vtt
 
 router = APIRouter()

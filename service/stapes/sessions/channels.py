@@ -14,7 +14,7 @@ from stapes.streams.options import StreamOptions
 
 if TYPE_CHECKING:
     from stapes.engine import Handle
-    from stapes.server.models import Model
+    from stapes.sessions.models import Model
     from stapes.streams.stream import Stream
 
 

@@ -12,8 +12,8 @@ from stapes.engine import Engine
 from stapes.errors import OptionError
 from stapes.recognizer import Recognizer
 from stapes.runtime.cpus import available_cpus
-from stapes.server.refusals import UnknownModel
-from stapes.server.settings import Settings
+from stapes.sessions.refusals import UnknownModel
+from stapes.sessions.settings import Settings
 
 _WARM_UP_SECONDS = 1.0
 _THREADS = 4  # beyond this they wait for Python's lock, and more workers are the cure

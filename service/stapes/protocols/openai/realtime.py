@@ -12,13 +12,13 @@ from fastapi import APIRouter, WebSocket
 
 from stapes.errors import AudioError, OptionError, StapesError
 from stapes.events import Done, Final, Flushed, SpeechEnd, SpeechStart, Synced
-from stapes.protocols import borrowed
-from stapes.protocols.openai import error_object, usage
-from stapes.protocols.openai import refusal as refusal
-from stapes.protocols.openai_realtime_settings import RealtimeSettings
-from stapes.server.refusals import BadMessage, close_code_of
-from stapes.server.service import service_of
-from stapes.server.sessions import Session, SessionEvent
+from stapes.protocols import compatibility
+from stapes.protocols.openai.realtime_settings import RealtimeSettings
+from stapes.protocols.openai.transcriptions import error_object, usage
+from stapes.protocols.openai.transcriptions import refusal as refusal
+from stapes.sessions.refusals import BadMessage, close_code_of
+from stapes.sessions.service import service_of
+from stapes.sessions.session import Session, SessionEvent
 
 router = APIRouter()
 
@@ -147,7 +147,9 @@ class _Connection:
         beta = "realtime=v1" in header or "openai-beta.realtime-v1" in self._offered
         self._id, self._turns = _new_id("sess"), Turns(beta=beta)
         self._settings = RealtimeSettings(
-            beta=beta, model=websocket.query_params.get("model"), refine=borrowed.refine(websocket)
+            beta=beta,
+            model=websocket.query_params.get("model"),
+            refine=compatibility.refine(websocket),
         )
         self._wanted = self._settings  # differs until a stream has opened with it
         self._request: Message = {}  # the client's event that the next stream answers
@@ -207,11 +209,11 @@ class _Connection:
 
     async def _read(self, session: Session) -> None:
         while not self._request:
-            text = await borrowed.receive(self._websocket)
+            text = await compatibility.receive(self._websocket)
             session.touch()
             request: Message = {}
             try:
-                request = borrowed.read_object(text)
+                request = compatibility.read_object(text)
                 await self._obey(request, session)
             except (BadMessage, OptionError, AudioError) as error:
                 await self._send_error(error, request)
@@ -242,7 +244,7 @@ class _Connection:
                     self._request, self._wanted = request, wanted
             case _:
                 raise BadMessage(
-                    f"this server only transcribes, and has no event {borrowed.shown(kind)}"
+                    f"this server only transcribes, and has no event {compatibility.shown(kind)}"
                 )
 
     async def _send_error(self, error: StapesError, request: Message | None = None) -> None:
@@ -251,4 +253,4 @@ class _Connection:
         await self._send({"type": "error", "error": details})
 
     async def _send(self, message: Message) -> None:
-        await borrowed.send_json(self._websocket, {"event_id": _new_id("event"), **message})
+        await compatibility.send_json(self._websocket, {"event_id": _new_id("event"), **message})

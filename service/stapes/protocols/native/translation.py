@@ -6,10 +6,10 @@ from typing import Any
 import msgspec
 
 from stapes import events
+from stapes import wire as messages
 from stapes.errors import OptionError, StapesError
-from stapes.protocols import native_messages as messages
-from stapes.server.refusals import BadMessage
-from stapes.server.sessions import Caution, SessionEvent, SessionOptions, Snapshot
+from stapes.sessions.refusals import BadMessage
+from stapes.sessions.session import Caution, SessionEvent, SessionOptions, Snapshot
 from stapes.streams.options import StreamOptions
 
 _TRUTH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}

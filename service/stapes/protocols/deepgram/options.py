@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from stapes.errors import OptionError
-from stapes.protocols import borrowed
+from stapes.protocols import compatibility
 from stapes.search.options import MAX_BOOST
-from stapes.server.service import Service
-from stapes.server.sessions import SessionOptions
+from stapes.sessions.service import Service
+from stapes.sessions.session import SessionOptions
 from stapes.streams.options import StreamOptions
 
 _RAW = {"linear16": "pcm_s16le", "linear32": "pcm_f32le", "mulaw": "mulaw", "alaw": "alaw"}
@@ -53,10 +53,10 @@ class _Query:
         return self.left.pop(name, [""])[-1]
 
     def switch(self, name: str) -> bool:
-        return borrowed.typed(name, self.text(name) or False, bool)
+        return compatibility.typed(name, self.text(name) or False, bool)
 
     def number(self, name: str, default: int) -> int:
-        return borrowed.typed(name, self.text(name) or default, int)
+        return compatibility.typed(name, self.text(name) or default, int)
 
     def turned_on(self) -> list[str]:
         return [name for name, texts in self.left.items() if {*map(str.lower, texts)} != {"false"}]
@@ -67,12 +67,12 @@ def read_query(pairs: Iterable[tuple[str, str]], service: Service, *, live: bool
     for name in _REFUSED.keys() & query.turned_on():
         raise OptionError(f"{name} cannot be honoured: {_REFUSED[name]}")
     model = service.model(query.text("model"), or_default=True)
-    borrowed.check_language(model, query.all("language"), warnings)
+    compatibility.check_language(model, query.all("language"), warnings)
 
     encoding = query.text("encoding")
     if encoding not in _RAW and encoding not in _CONTAINERS and live:
         known = ", ".join([*_RAW, *_CONTAINERS[1:]])
-        raise OptionError(f"encoding must be one of {known}, not {borrowed.shown(encoding)}")
+        raise OptionError(f"encoding must be one of {known}, not {compatibility.shown(encoding)}")
     usual_rate = 8000 if encoding in ("mulaw", "alaw") else 16000
     if encoding in _RAW and "sample_rate" not in query.left:
         warnings.append(f"sample_rate is missing, and is taken to be {usual_rate}")
@@ -116,7 +116,7 @@ def read_query(pairs: Iterable[tuple[str, str]], service: Service, *, live: bool
         paragraphs=paragraphs,
         tags=tags,
         extra=dict(entry.partition(":")[::2] for entry in query.all("extra")),
-        warnings=warnings + borrowed.no_effect(query.turned_on()),
+        warnings=warnings + compatibility.no_effect(query.turned_on()),
     )
 
 
@@ -124,11 +124,15 @@ def _endpoint_ms(pause: str, warnings: list[str], *, live: bool) -> int:
     if pause in ("", "true", "false"):
         return StreamOptions().endpoint_ms
     if live:
-        return borrowed.pause_ms("endpointing", borrowed.typed("endpointing", pause, int), warnings)
-    seconds = borrowed.typed("utt_split", pause, float)
+        return compatibility.pause_ms(
+            "endpointing", compatibility.typed("endpointing", pause, int), warnings
+        )
+    seconds = compatibility.typed("utt_split", pause, float)
     if not 0 <= seconds <= 60:
-        raise OptionError(f"utt_split must be from 0 to 60 seconds, not {borrowed.shown(pause)}")
-    return borrowed.pause_ms("utt_split", round(seconds * 1000), warnings)
+        raise OptionError(
+            f"utt_split must be from 0 to 60 seconds, not {compatibility.shown(pause)}"
+        )
+    return compatibility.pause_ms("utt_split", round(seconds * 1000), warnings)
 
 
 def _boosted(keywords: list[str], warnings: list[str]) -> list[str]:
@@ -137,7 +141,7 @@ def _boosted(keywords: list[str], warnings: list[str]) -> list[str]:
     for keyword in keywords:
         parts = re.fullmatch(r"(.+):(-?[0-9]+(?:\.[0-9]+)?)", keyword)
         if parts and float(parts[2]) < 0:
-            warnings += borrowed.no_effect(["a negative boost in keywords"])
+            warnings += compatibility.no_effect(["a negative boost in keywords"])
         elif parts and float(parts[2]) > MAX_BOOST:
             warnings.append(f"a boost in keywords is lowered to {MAX_BOOST:g}")
             hotwords.append(f"{parts[1]}:{MAX_BOOST}")

@@ -14,14 +14,15 @@ from starlette.requests import HTTPConnection
 from starlette.responses import Response
 from starlette.websockets import WebSocket, WebSocketState
 
-from stapes import web
 from stapes.errors import OptionError, StapesError
-from stapes.protocols import PROTOCOLS, native, native_openapi
-from stapes.server import status
-from stapes.server.gate import Gate, allowed_origins, read_keys, route_path
-from stapes.server.refusals import BadMessage, NotFound, WrongMethod, close_code_of, status_of
-from stapes.server.service import Service, service_of
-from stapes.server.settings import Settings
+from stapes.protocols import MODULES
+from stapes.protocols.native import live as native
+from stapes.protocols.native import openapi as native_openapi
+from stapes.server.http import page, status
+from stapes.server.http.gate import Gate, allowed_origins, read_keys, route_path
+from stapes.sessions.refusals import BadMessage, NotFound, WrongMethod, close_code_of, status_of
+from stapes.sessions.service import Service, service_of
+from stapes.sessions.settings import Settings
 
 
 def create_app(settings: Settings | None = None, service: Service | None = None) -> FastAPI:
@@ -41,14 +42,14 @@ def create_app(settings: Settings | None = None, service: Service | None = None)
         redoc_url=None,
     )
     wordings: dict[str, Callable[[StapesError], Response]] = {}
-    for name in PROTOCOLS:
+    for name in MODULES:
         protocol = importlib.import_module(f"stapes.protocols.{name}")
         app.include_router(protocol.router)
         if hasattr(protocol, "refusal"):
             paths = (getattr(route, "path", "") for route in protocol.router.routes)
             wordings |= dict.fromkeys(paths, protocol.refusal)
     app.include_router(status.router)
-    app.include_router(web.router)
+    app.include_router(page.router)
 
     async def refuse(connection: HTTPConnection, problem: Exception) -> Response:
         error, path = _as_stapes_error(problem, connection), route_path(connection.scope)

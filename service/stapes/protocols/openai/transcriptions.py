@@ -13,10 +13,10 @@ from starlette.types import Receive, Scope, Send
 
 from stapes.errors import OptionError, StapesError
 from stapes.events import Final, Transcript
-from stapes.protocols import borrowed
-from stapes.server.refusals import status_of
-from stapes.server.service import Service, service_of
-from stapes.server.sessions import SessionOptions
+from stapes.protocols import compatibility
+from stapes.sessions.refusals import status_of
+from stapes.sessions.service import Service, service_of
+from stapes.sessions.session import SessionOptions
 from stapes.streams.options import StreamOptions
 from stapes.text.subtitles import to_srt, to_vtt
 
@@ -72,19 +72,19 @@ class _Answer(Response):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         most_fields = self._service.settings.max_hotwords + 100
         async with self._request.form(max_fields=most_fields) as form:
-            order = read_order(form, self._service, borrowed.refine(self._request))
+            order = read_order(form, self._service, compatibility.refine(self._request))
             if order.streamed:
                 return await self._stream(order, send)
             upload = await self._service.transcribe(order.file, order.options)
-        language = borrowed.language_of(self._service.model(upload.model))
+        language = compatibility.language_of(self._service.model(upload.model))
         response = _whole_response(order, upload.transcript, language)
         response.headers["x-request-id"] = upload.id
-        response.headers.update(borrowed.warning_header([*order.warnings, *upload.warnings]))
+        response.headers.update(compatibility.warning_header([*order.warnings, *upload.warnings]))
         await response(scope, receive, send)
 
     async def _stream(self, order: Order, send: Send) -> None:
         headers = {"Content-Type": "text/event-stream", "X-Accel-Buffering": "no"}
-        headers |= borrowed.warning_header(order.warnings)
+        headers |= compatibility.warning_header(order.warnings)
         started, deltas = False, list[str]()
 
         # The status waits for the first event, so that an unreadable file is still a 400.
@@ -130,19 +130,21 @@ def read_order(form: FormData, service: Service, refine: bool | None) -> Order:
 
     warnings: list[str] = []
     model = service.model(take("model", ""), or_default=True)
-    borrowed.check_language(model, [take("language", ""), *fields.pop("languages", [])], warnings)
+    compatibility.check_language(
+        model, [take("language", ""), *fields.pop("languages", [])], warnings
+    )
     response_format = take("response_format", "json")
     if response_format not in _FORMATS:
         raise OptionError(
             f"response_format must be one of {', '.join(_FORMATS)}, "
-            f"not {borrowed.shown(response_format)}"
+            f"not {compatibility.shown(response_format)}"
         )
     granularities = set(fields.pop("timestamp_granularities", []))
     if granularities - {"word", "segment"}:
         raise OptionError("timestamp_granularities takes word and segment")
     if granularities and response_format != "verbose_json":
         warnings.append("timestamp_granularities needs response_format=verbose_json")
-    streamed = borrowed.typed("stream", take("stream", "false"), bool)
+    streamed = compatibility.typed("stream", take("stream", "false"), bool)
     if streamed and response_format not in ("json", "text"):
         raise OptionError("stream=true needs the response_format json or text")
 
@@ -150,14 +152,14 @@ def read_order(form: FormData, service: Service, refine: bool | None) -> Order:
         hotwords=fields.pop("keywords", []), format=True, partials=False, refine=refine
     )
     if pause := take(name := "chunking_strategy[silence_duration_ms]", ""):
-        asked = borrowed.typed(name, pause, int)
-        stream = stream.updated(endpoint_ms=borrowed.pause_ms(name, asked, warnings))
+        asked = compatibility.typed(name, pause, int)
+        stream = stream.updated(endpoint_ms=compatibility.pause_ms(name, asked, warnings))
     # These ask for what happens anyway: cuts at pauses, and no sampling.
     take("chunking_strategy", "")
     take("chunking_strategy[type]", "")
-    if borrowed.typed("temperature", take("temperature", "0"), float):
-        warnings += borrowed.no_effect(["temperature"])
-    warnings += borrowed.no_effect(fields)
+    if compatibility.typed("temperature", take("temperature", "0"), float):
+        warnings += compatibility.no_effect(["temperature"])
+    warnings += compatibility.no_effect(fields)
     options = SessionOptions(protocol="openai", stream=stream, model=model.name)
     return Order(
         file.file, options, response_format, granularities or {"segment"}, streamed, warnings
@@ -180,7 +182,7 @@ def _whole_response(order: Order, transcript: Transcript, language: str | None) 
             body["segments"] = [_segment(*each) for each in enumerate(transcript.utterances)]
         if "word" in order.granularities:
             body["words"] = [
-                {"word": borrowed.bare(word.word), "start": word.start, "end": word.end}
+                {"word": compatibility.bare(word.word), "start": word.start, "end": word.end}
                 for word in transcript.words
             ]
     return JSONResponse(body)
@@ -196,7 +198,7 @@ def _segment(number: int, final: Final) -> dict[str, Any]:
         "text": " " + final.text,  # clients join segments with nothing between
         "tokens": [],
         "temperature": 0.0,
-        "avg_logprob": statistics.fmean(map(borrowed.log_confidence, final.words)),
+        "avg_logprob": statistics.fmean(map(compatibility.log_confidence, final.words)),
         "compression_ratio": len(text) / len(zlib.compress(text)),
         "no_speech_prob": 0.0,
     }

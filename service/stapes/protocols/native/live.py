@@ -6,14 +6,19 @@ from dataclasses import replace
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 from starlette.responses import Response
 
+from stapes import wire as messages
 from stapes.errors import OptionError, StapesError
-from stapes.protocols import native_http
-from stapes.protocols import native_messages as messages
-from stapes.protocols.native_wire import error_message, read_control, read_options, read_switch
-from stapes.server.refusals import BadMessage, Idle, close_code_of, status_of
-from stapes.server.service import service_of
-from stapes.server.sessions import Session, SessionOptions
-from stapes.server.websocket import offer_audio_to
+from stapes.protocols.native import http as native_http
+from stapes.protocols.native.translation import (
+    error_message,
+    read_control,
+    read_options,
+    read_switch,
+)
+from stapes.server.process.websocket import offer_audio_to
+from stapes.sessions.refusals import BadMessage, Idle, close_code_of, status_of
+from stapes.sessions.service import service_of
+from stapes.sessions.session import Session, SessionOptions
 
 router = APIRouter()
 router.include_router(native_http.router)

@@ -11,13 +11,18 @@ from starlette.datastructures import UploadFile
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import Receive, Scope, Send
 
+from stapes import wire as messages
 from stapes.errors import OptionError, StapesError
-from stapes.protocols import native_messages as messages
-from stapes.protocols.native_openapi import STREAM_OPERATION, TRANSCRIBE_OPERATION
-from stapes.protocols.native_wire import error_message, event_message, final_message, read_options
-from stapes.server.refusals import BadMessage
-from stapes.server.service import Upload, collect, service_of
-from stapes.server.sessions import Session, SessionOptions
+from stapes.protocols.native.openapi import STREAM_OPERATION, TRANSCRIBE_OPERATION
+from stapes.protocols.native.translation import (
+    error_message,
+    event_message,
+    final_message,
+    read_options,
+)
+from stapes.sessions.refusals import BadMessage
+from stapes.sessions.service import Upload, collect, service_of
+from stapes.sessions.session import Session, SessionOptions
 from stapes.text.subtitles import to_srt, to_vtt
 
 router = APIRouter(tags=["recognition"])

@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from stapes.errors import OptionError
-from stapes.protocols import borrowed
-from stapes.server.service import Service
-from stapes.server.sessions import SessionOptions
+from stapes.protocols import compatibility
+from stapes.sessions.service import Service
+from stapes.sessions.session import SessionOptions
 from stapes.streams.options import StreamOptions
 
 # Each format's encoding, sample rate and name in the beta dialect.
@@ -89,23 +89,23 @@ class RealtimeSettings:
         if format is None:
             return self
         fields = {"type": format} if isinstance(format, str) else _section("format", format)
-        name = borrowed.typed("format.type", fields.get("type", "audio/pcm"), str)
+        name = compatibility.typed("format.type", fields.get("type", "audio/pcm"), str)
         if (name := _FROM_BETA.get(name, name)) not in _FORMATS:
             known = ", ".join(_FROM_BETA if self.beta else _FORMATS)
-            raise OptionError(f"the format must be one of {known}, not {borrowed.shown(name)}")
-        rate = borrowed.typed("format.rate", fields.get("rate") or _FORMATS[name][1], int)
+            raise OptionError(f"the format must be one of {known}, not {compatibility.shown(name)}")
+        rate = compatibility.typed("format.rate", fields.get("rate") or _FORMATS[name][1], int)
         return replace(self, format=name, rate=rate)
 
     def _with_transcription(self, section: object, service: Service, warnings: list[str]) -> Self:
         fields = _section("transcription", section)
-        model = borrowed.typed("model", fields.pop("model", self.model) or "", str)
-        language = borrowed.typed("language", fields.pop("language", self.language) or "", str)
-        languages = borrowed.typed("languages", fields.pop("languages", None) or [], list[str])
-        keywords = borrowed.typed(
+        model = compatibility.typed("model", fields.pop("model", self.model) or "", str)
+        language = compatibility.typed("language", fields.pop("language", self.language) or "", str)
+        languages = compatibility.typed("languages", fields.pop("languages", None) or [], list[str])
+        keywords = compatibility.typed(
             "keywords", fields.pop("keywords", self.keywords) or [], list[str]
         )
         chosen = service.model(model, or_default=True)
-        borrowed.check_language(chosen, [language, *languages], warnings)
+        compatibility.check_language(chosen, [language, *languages], warnings)
         warnings += _unused(fields)
         return replace(
             self, model=model or None, language=language or None, keywords=tuple(keywords)
@@ -118,14 +118,16 @@ class RealtimeSettings:
         if fields.pop("type", "server_vad") != "server_vad":
             warnings.append("turn_detection.type is server_vad: only pauses end a turn")
         name = "silence_duration_ms"
-        asked = borrowed.typed(name, fields.pop(name, None) or self.silence_ms, int)
+        asked = compatibility.typed(name, fields.pop(name, None) or self.silence_ms, int)
         warnings += _unused(fields)
-        return replace(self, automatic=True, silence_ms=borrowed.pause_ms(name, asked, warnings))
+        return replace(
+            self, automatic=True, silence_ms=compatibility.pause_ms(name, asked, warnings)
+        )
 
 
 def _section(name: str, value: object) -> dict[str, Any]:
-    return {} if value is None else dict(borrowed.typed(name, value, dict[str, Any]))
+    return {} if value is None else dict(compatibility.typed(name, value, dict[str, Any]))
 
 
 def _unused(fields: dict[str, Any]) -> list[str]:
-    return borrowed.no_effect(name for name, value in fields.items() if value)
+    return compatibility.no_effect(name for name, value in fields.items() if value)

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from stapes.protocols import native_messages as messages
+from stapes import wire as messages
 from stapes.streams.options import ENCODINGS, StreamOptions
 
 _TEXT, _SWITCH, _WHOLE = {"type": "string"}, {"type": "boolean"}, {"type": "integer"}

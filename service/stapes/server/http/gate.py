@@ -14,8 +14,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocketDisconnect
 
 from stapes.errors import OptionError, StapesError
-from stapes.server.refusals import ForbiddenOrigin, Idle, TooLarge, Unauthorized
-from stapes.server.settings import MEBIBYTE, Settings
+from stapes.sessions.refusals import ForbiddenOrigin, Idle, TooLarge, Unauthorized
+from stapes.sessions.settings import MEBIBYTE, Settings
 from stapes.text.files import read_text
 
 # The page is the same for everyone, and has to load before it can ask for a key.

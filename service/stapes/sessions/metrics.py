@@ -5,13 +5,14 @@ import itertools
 import mmap
 from collections.abc import Iterator
 
-from stapes.protocols import PROTOCOLS
-
 ERROR_CODES = (
     *("busy", "restarting", "unauthorized", "forbidden_origin", "too_large", "idle", "not_reading"),
     *("unknown_model", "bad_option", "bad_message", "bad_audio", "bad_snapshot", "other"),
 )
-_PROTOCOL = ("protocol", (*PROTOCOLS, "wyoming", "other"))
+_PROTOCOL = (
+    "protocol",
+    ("native", "openai", "openai_realtime", "deepgram", "vosk", "sherpa_onnx", "wyoming", "other"),
+)
 
 
 class Metric:

@@ -13,11 +13,11 @@ import uvicorn
 import websockets.http11
 
 from stapes.errors import OptionError
-from stapes.server.app import create_app
-from stapes.server.metrics import Metrics
-from stapes.server.service import Service, Shared
-from stapes.server.settings import MEBIBYTE, Settings
-from stapes.server.websocket import WebSocketProtocol
+from stapes.server.http.app import create_app
+from stapes.server.process.websocket import WebSocketProtocol
+from stapes.sessions.metrics import Metrics
+from stapes.sessions.service import Service, Shared
+from stapes.sessions.settings import MEBIBYTE, Settings
 
 _LONGEST_REQUEST_HEAD = 1 << 18  # room for a query with a thousand hotwords
 _FIRST_REQUEST_SECONDS = 30

@@ -23,18 +23,18 @@ from typing import IO, TYPE_CHECKING, Any, Self
 from stapes.audio.live import LiveAudio, RawFormat
 from stapes.errors import OptionError, StapesError
 from stapes.events import Done, Final, Flushed, Partial, Progress, Synced
-from stapes.server import snapshots, uploads
-from stapes.server.lanes import Lanes
-from stapes.server.logs import log
-from stapes.server.options import SessionOptions
-from stapes.server.outbox import Caution, Checkpoint, Outbox, SessionEvent, Snapshot
-from stapes.server.refusals import Idle, Restarting, TooLarge
-from stapes.server.second_pass import SecondPass, Withdrawn
+from stapes.sessions import snapshots, uploads
+from stapes.sessions.channels import Lanes
+from stapes.sessions.logs import log
+from stapes.sessions.options import SessionOptions
+from stapes.sessions.outbox import Caution, Checkpoint, Outbox, SessionEvent, Snapshot
+from stapes.sessions.refusals import Idle, Restarting, TooLarge
+from stapes.sessions.second_pass import SecondPass, Withdrawn
 from stapes.streams.options import StreamOptions
 
 if TYPE_CHECKING:
-    from stapes.server.models import Model
-    from stapes.server.service import Service
+    from stapes.sessions.models import Model
+    from stapes.sessions.service import Service
 
 __all__ = ["Caution", "Session", "SessionEvent", "SessionOptions", "Snapshot"]
 

@@ -15,15 +15,15 @@ from starlette.requests import HTTPConnection
 from stapes.cli.refine_options import load_refiner
 from stapes.errors import SnapshotError, StapesError
 from stapes.events import Done, Final, Output, Transcript
-from stapes.server import snapshots
-from stapes.server.load import LoadMeter
-from stapes.server.logs import log
-from stapes.server.metrics import Metrics
-from stapes.server.models import Model, choose_model, load_models, threads_per_worker
-from stapes.server.outbox import Courier
-from stapes.server.refusals import Busy, Restarting
-from stapes.server.sessions import Session, SessionOptions
-from stapes.server.settings import Settings
+from stapes.sessions import snapshots
+from stapes.sessions.admission import LoadMeter
+from stapes.sessions.logs import log
+from stapes.sessions.metrics import Metrics
+from stapes.sessions.models import Model, choose_model, load_models, threads_per_worker
+from stapes.sessions.outbox import Courier
+from stapes.sessions.refusals import Busy, Restarting
+from stapes.sessions.session import Session, SessionOptions
+from stapes.sessions.settings import Settings
 
 _LAST_WORDS_SECONDS = 3.0
 

@@ -1,0 +1,1 @@
+"""The native protocol. Its messages are in `stapes.wire`."""

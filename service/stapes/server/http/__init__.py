@@ -1,0 +1,1 @@
+"""The ASGI application: keys, limits, status routes and the page."""

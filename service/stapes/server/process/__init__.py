@@ -1,0 +1,1 @@
+"""The processes of `stapes serve`: a supervisor, workers, and the adapter for uvicorn."""

@@ -1,0 +1,1 @@
+"""What serves a caller, whatever the protocol: its session, admission and the worker's models."""
