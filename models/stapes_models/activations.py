@@ -1,5 +1,6 @@
 """Activation functions, on NumPy arrays or PyTorch tensors."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -21,6 +22,11 @@ def _elu(x: Array, alpha: float) -> Array:
     return x.clip(min=0) + alpha * namespace(x).expm1(x.clip(max=0))
 
 
+def _gelu(x: Array) -> Array:
+    erf = np.vectorize(math.erf, [x.dtype]) if namespace(x) is np else namespace(x).erf
+    return 0.5 * x * (1 + erf(x * math.sqrt(0.5)))
+
+
 # Each takes x, alpha and beta.
 FORMULAS: dict[str, Callable[[Array, float, float], Array]] = {
     "identity": lambda x, a, b: x,
@@ -36,6 +42,8 @@ FORMULAS: dict[str, Callable[[Array, float, float], Array]] = {
     "softsign": lambda x, a, b: x / (1 + abs(x)),
     "softplus": lambda x, a, b: _softplus(x),
     "swish": lambda x, a, b: x * _sigmoid(x - b),
+    "gelu": lambda x, a, b: _gelu(x),
+    "gelu_tanh": lambda x, a, b: x * _sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3)),
     "clamp": lambda x, a, b: x.clip(a, b),
 }
 

@@ -92,6 +92,7 @@ MODULES = {
     ),
     "frame by frame": nn.Sequential(
         nn.Linear(8, 8), nn.LeakyReLU(0.2), nn.LayerNorm(8), nn.ELU(), nn.Dropout(), nn.RMSNorm(8),
+        nn.GELU(), nn.GELU("tanh"),
         nn.Softplus(), nn.Tanh(), nn.Softsign(), nn.ReLU6(), nn.Sigmoid(), nn.LogSoftmax(-1),
     ),
     "in place": Custom(in_place, norm=nn.LayerNorm(8), linear=nn.Linear(8, 8)),
@@ -135,7 +136,7 @@ def test_a_last_softmax_is_served_as_its_logarithm(tmp_path, assert_serves):
     ("module", "message"),
     [
         (Custom(lambda m, x: m.rnn(x), rnn=nn.GRU(8, 4, batch_first=True)), r"rnn \(GRU\)"),
-        (nn.Sequential(nn.GELU(), nn.Linear(8, 2)), r"0 \(GELU\): it uses the operation 'gelu'"),
+        (nn.Sequential(nn.Mish(), nn.Linear(8, 2)), r"0 \(Mish\): it uses the operation 'mish'"),
         (nn.LSTM(8, 4), "batch_first"),
         (Custom(lambda m, x: x - x.mean(1, keepdim=True)), "'mean'"),
         (Custom(lambda m, x: x * x.sigmoid()), "two branches"),

@@ -1,5 +1,7 @@
 """Element-wise functions in standard ONNX."""
 
+import math
+
 from stapes.errors import ModelError
 from stapes_export.ops.function import Body, Op
 from stapes_models.stack import Activation
@@ -32,6 +34,14 @@ def activate(body: Body, x: str, function: Activation) -> str:
             return body("Mul", squashed, body.number(alpha, x))
         case "swish":
             return body("Mul", x, body("Sigmoid", body("Sub", x, body.number(beta, x))))
+        case "gelu":
+            erf = body("Erf", body("Mul", x, body.number(math.sqrt(0.5), x)))
+            half = body("Mul", x, body.number(0.5, x))
+            return body("Mul", half, body("Add", erf, body.number(1.0, x)))
+        case "gelu_tanh":
+            cubic = body("Mul", body("Mul", body("Mul", x, x), x), body.number(0.044715, x))
+            scaled = body("Mul", body("Add", x, cubic), body.number(math.sqrt(8 / math.pi), x))
+            return body("Mul", x, body("Sigmoid", scaled))
         case "clamp":
             return body.clamp(x, alpha, beta)
     raise ModelError(f"unsupported activation '{function.name}'")

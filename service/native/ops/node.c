@@ -22,6 +22,8 @@ static const char *const activation_names[ACTIVATION_KINDS] = {
     [SOFTSIGN] = "softsign",
     [SOFTPLUS] = "softplus",
     [SWISH] = "swish",
+    [GELU] = "gelu",
+    [GELU_TANH] = "gelu_tanh",
     [CLAMP] = "clamp",
 };
 

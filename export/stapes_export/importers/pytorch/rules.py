@@ -177,6 +177,9 @@ RULES: dict[str, Rule] = {
     "div": lambda x, by: _affine(x, 1 / _constant(by), 0.0),
     **{name: _activation(name) for name in ("relu", "tanh", "sigmoid", "softsign")},
     "silu": _activation("swish"),
+    "gelu": lambda x, approximate="none": x.then(
+        stack.Activation("gelu_tanh" if approximate == "tanh" else "gelu")
+    ),
     "relu6": _activation("clamp", 0, 6),
     "softplus": _softplus,
     "clamp": _clamp,

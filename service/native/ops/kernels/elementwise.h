@@ -80,6 +80,22 @@ INLINE Floats softplus(Floats x) {
     return maximum(splat(0), x) + tail;
 }
 
+// max(0, x) - |x| Q(|x|), with the normal distribution's tail Q from Abramowitz and Stegun 26.2.17,
+// which is within 7.5e-8. The limit on |x| keeps the product clear of subnormal numbers.
+INLINE Floats gelu(Floats x) {
+    Floats size = minimum(splat(9), magnitude(x));
+    Floats t = 1.0f / multiply_add(size, splat(0.2316419f), splat(1));
+    Floats p = multiply_add(t, splat(0.530702714f), splat(-0.726576013f));
+    p = multiply_add(t, p, splat(0.710706871f));
+    p = multiply_add(t, p, splat(-0.142248368f));
+    p = multiply_add(t, p, splat(0.127414796f));
+    return maximum(splat(0), x) - size * t * p * exponential(size * size * -0.5f);
+}
+
+INLINE Floats gelu_tanh(Floats x) {
+    return x * sigmoid(x * multiply_add(x * x, splat(0.0713548163f), splat(1.59576912f)));
+}
+
 TARGET static void activate(Activation activation, const float *source, size_t count, float *y) {
     const float alpha = activation.alpha, beta = activation.beta;
 #define MAP(formula) \
@@ -99,6 +115,8 @@ TARGET static void activate(Activation activation, const float *source, size_t c
         case SOFTPLUS: MAP(softplus(x));
         case SWISH: MAP(x / (1.0f + exponential(beta - x)));
         case CLAMP: MAP(clamp(x, alpha, beta));
+        case GELU: MAP(gelu(x));
+        case GELU_TANH: MAP(gelu_tanh(x));
         default:
             if (y != source) memcpy(y, source, count * sizeof(float));
     }

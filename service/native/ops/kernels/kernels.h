@@ -22,6 +22,8 @@ typedef enum {
     SOFTPLUS,
     SWISH,
     CLAMP,
+    GELU,
+    GELU_TANH,
     ACTIVATION_KINDS
 } ActivationKind;
 
