@@ -121,7 +121,10 @@ def test_the_loudest_floats_give_finite_features():
     ("entry", "cause"),
     [
         ([], "must be an object"),
-        ({"kind": "mfcc"}, "features.kind must be one of"),
+        ({"kind": "plp"}, "features.kind must be one of"),
+        ({"kind": "mfcc", "bins": 13}, "mel_bins must be at least bins"),
+        ({"n_fft": 256}, "at least window_length"),
+        ({"n_fft": 401}, "n_fft must be even"),
         ({"num_bins": 3}, "no setting 'num_bins'"),
         ({"bins": 80.0}, "features.bins must be a whole number"),
         ({"shift": 500}, "at most window_length"),

@@ -6,8 +6,8 @@
 #include "dsp.h"
 
 /* In the order of the tuples in stapes.features.config. */
-enum kind { FBANK, SPECTROGRAM, SAMPLES };
-enum edges { SNIP, MIRROR, CENTER_ZEROS, CENTER_REFLECT, CONTEXT };
+enum kind { FBANK, SPECTROGRAM, SAMPLES, EXTERNAL, MFCC };
+enum edges { SNIP, MIRROR, CENTER_ZEROS, CENTER_REFLECT, CONTEXT, UNCENTERED };
 enum normalization { NONE, FIXED, RUNNING_MEAN, RUNNING_SCALAR };
 
 enum { READY_MADE = -1 }; /* in place of an encoding: the data are float32 frames */
@@ -16,11 +16,13 @@ enum { READY_MADE = -1 }; /* in place of an encoding: the data are float32 frame
 struct plan {
     int64_t kind, edges, normalization;
     int64_t bins, window_length, shift, left_padding, fft_size, remove_dc;
-    int64_t prior_frames, memory_frames;
-    float sample_scale, preemphasis, log_floor;
+    int64_t prior_frames, memory_frames, mel_bins, power;
+    float sample_scale, preemphasis, signal_preemphasis;
+    float log_floor, log_offset, log_factor; /* a factor of zero means no logarithm */
     const float *window, *twiddles;
-    const int32_t *mel_ranges; /* [bins, 2]: first FFT bin and count */
+    const int32_t *mel_ranges; /* [mel_bins, 2]: first FFT bin and count */
     const float *mel_weights;  /* the ranges' weights, one after another */
+    const float *cosines;      /* [bins, mel_bins] */
     const float *mean, *inverse_std;
 };
 
@@ -54,6 +56,10 @@ static int gather_samples(const struct plan *plan, const struct job *job, const 
         stapes_decode(data, smaller(job->input_count, high - low), job->encoding, job->channels,
                       job->channel, real);
     }
+    /* The sample at `low` has no predecessor. Frames read it only where the recording starts. */
+    if (plan->signal_preemphasis != 0)
+        for (int64_t i = high - low - 1; i > 0; i--)
+            real[i] -= plan->signal_preemphasis * real[i - 1];
     if (plan->edges != MIRROR && plan->edges != CENTER_REFLECT) return 0;
     /* Only a recording's own ends lie outside [low, high). Kaldi repeats the end sample. */
     const int64_t count = high - low, repeat = plan->edges == MIRROR;
@@ -91,41 +97,66 @@ static void window_frames(const struct plan *plan, const float *samples, int64_t
     memset(signal + length, 0, (size_t)(plan->fft_size - length) * sizeof *signal);
 }
 
-static void log_mel(const struct plan *plan, const lanes *power, int64_t count, float *frames) {
+static void filter_bands(const struct plan *plan, const lanes *spectrum, lanes *bands) {
     const float *weights = plan->mel_weights;
-    for (int64_t bin = 0; bin < plan->bins; bin++) {
-        const lanes *band = power + plan->mel_ranges[2 * bin];
+    for (int64_t bin = 0; bin < plan->mel_bins; bin++) {
+        const lanes *band = spectrum + plan->mel_ranges[2 * bin];
         lanes energy = {0};
         for (int32_t i = 0; i < plan->mel_ranges[2 * bin + 1]; i++) energy += band[i] * *weights++;
-        for (int64_t lane = 0; lane < count; lane++)
-            frames[lane * plan->bins + bin] =
-                logf(energy[lane] > plan->log_floor ? energy[lane] : plan->log_floor);
+        bands[bin] = energy;
     }
 }
 
-static void log_magnitude(const struct plan *plan, const lanes *power, int64_t count,
-                          float *frames) {
-    for (int64_t lane = 0; lane < count; lane++)
-        for (int64_t bin = 0; bin < plan->bins; bin++)
-            frames[lane * plan->bins + bin] = logf(1 + sqrtf(power[bin][lane]));
+static void take_logarithms(const struct plan *plan, int64_t size, int64_t count, lanes *values) {
+    const float floor = plan->log_floor, offset = plan->log_offset, factor = plan->log_factor;
+    for (int64_t i = 0; i < size; i++) {
+        for (int64_t lane = 0; lane < count; lane++) {
+            const float value = values[i][lane] + offset;
+            values[i][lane] = logf(value > floor ? value : floor) * factor;
+        }
+    }
+}
+
+static void take_cepstra(const struct plan *plan, const lanes *bands, lanes *cepstra) {
+    const float *cosines = plan->cosines;
+    for (int64_t term = 0; term < plan->bins; term++) {
+        lanes sum = {0};
+        for (int64_t bin = 0; bin < plan->mel_bins; bin++) sum += bands[bin] * *cosines++;
+        cepstra[term] = sum;
+    }
+}
+
+static int64_t scratch_size(const struct plan *plan) {
+    return 3 * plan->fft_size + 2 + plan->mel_bins + plan->bins;
+}
+
+/* From windowed samples at the start of `scratch` to the frames' values, somewhere in it. */
+static const lanes *transform(const struct plan *plan, int64_t count, lanes *scratch) {
+    lanes *spare = scratch + plan->fft_size, *values = spare + plan->fft_size;
+    lanes *bands = values + plan->fft_size + 2, *cepstra = bands + plan->mel_bins;
+    power_spectrum(plan->fft_size, plan->twiddles, scratch, spare, values);
+    if (plan->power == 1)
+        for (int64_t i = 0; i <= plan->fft_size / 2; i++)
+            for (int lane = 0; lane < LANES; lane++) values[i][lane] = sqrtf(values[i][lane]);
+    if (plan->kind != SPECTROGRAM) {
+        filter_bands(plan, values, bands);
+        values = bands;
+    }
+    if (plan->log_factor != 0) take_logarithms(plan, plan->mel_bins, count, values);
+    if (plan->kind != MFCC) return values;
+    take_cepstra(plan, bands, cepstra);
+    return cepstra;
 }
 
 static void cut_frames(const struct plan *plan, const float *samples, int64_t total,
                        lanes *scratch, float *frames) {
-    lanes *signal = scratch, *spare = signal + plan->fft_size, *power = spare + plan->fft_size;
     for (int64_t done = 0; done < total; done += LANES) {
         const int64_t count = smaller(LANES, total - done);
         float *rows = frames + done * plan->bins;
-        window_frames(plan, samples + done * plan->shift, count, signal);
-        if (plan->kind == SAMPLES) {
-            for (int64_t lane = 0; lane < count; lane++)
-                for (int64_t i = 0; i < plan->bins; i++)
-                    rows[lane * plan->bins + i] = signal[i][lane];
-            continue;
-        }
-        power_spectrum(plan->fft_size, plan->twiddles, signal, spare, power);
-        if (plan->kind == FBANK) log_mel(plan, power, count, rows);
-        else log_magnitude(plan, power, count, rows);
+        window_frames(plan, samples + done * plan->shift, count, scratch);
+        const lanes *values = plan->kind == SAMPLES ? scratch : transform(plan, count, scratch);
+        for (int64_t lane = 0; lane < count; lane++)
+            for (int64_t i = 0; i < plan->bins; i++) rows[lane * plan->bins + i] = values[i][lane];
     }
 }
 
@@ -184,7 +215,7 @@ static int make_frames(const struct plan *plan, const struct job *job, const uin
  * jobs' input lies end to end in `data`. Returns nonzero when memory runs out. */
 EXPORT int stapes_features(const struct plan *plan, const uint8_t *jobs, int64_t count,
                            const uint8_t *data, int64_t chunk, float *features, int32_t *lengths) {
-    lanes *scratch = malloc((size_t)(3 * plan->fft_size + 2) * sizeof *scratch);
+    lanes *scratch = malloc((size_t)scratch_size(plan) * sizeof *scratch);
     int status = scratch ? 0 : -1;
     for (int64_t row = 0; row < count && status == 0; row++) {
         struct job job;

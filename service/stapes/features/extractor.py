@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from stapes.audio import pcm
 from stapes.errors import AudioError, OptionError
 from stapes.features import tables
-from stapes.features.config import EDGES, KINDS, NORMALIZATIONS, FeatureConfig
+from stapes.features.config import EDGES, KINDS, LOG_FACTORS, NORMALIZATIONS, FeatureConfig
 from stapes.native import dsp
 
 JOB = struct.Struct("=12q")  # `struct job` of service/native/dsp/features.c
@@ -21,15 +21,16 @@ READY_MADE = -1
 
 _COUNTS = (
     "kind edges normalization bins window_length shift left_padding fft_size remove_dc "
-    "prior_frames memory_frames"
+    "prior_frames memory_frames mel_bins power"
 )
-_TABLES = "window twiddles mel_ranges mel_weights mean inverse_std"
+_NUMBERS = "sample_scale preemphasis signal_preemphasis log_floor log_offset log_factor"
+_TABLES = "window twiddles mel_ranges mel_weights cosines mean inverse_std"
 
 
 class _Plan(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_int64) for name in _COUNTS.split()),
-        *((name, ctypes.c_float) for name in ("sample_scale", "preemphasis", "log_floor")),
+        *((name, ctypes.c_float) for name in _NUMBERS.split()),
         *((name, ctypes.c_void_p) for name in _TABLES.split()),
     )
 
@@ -40,22 +41,35 @@ class Extractor:
     def __init__(self, config: FeatureConfig) -> None:
         self.config = config
         length, shift = config.window_length, config.shift
-        paddings = {"snip": 0, "mirror": length // 2 - shift // 2, "context": length - shift}
-        self._left_padding = paddings.get(config.edges, length // 2)
+        # torch.stft and librosa cut frames as long as the FFT, with the window in their middle.
+        is_torch = config.edges in ("center_zeros", "center_reflect", "uncentered")
+        self._span = (config.n_fft or length) if is_torch else length
+        inset = (self._span - length) // 2
+        paddings = {"mirror": length // 2 - shift // 2, "context": length - shift}
+        paddings |= {"snip": 0, "uncentered": 0}
+        self._padding = paddings.get(config.edges, self._span // 2)
+        self._left_padding = self._padding - inset
         # A reflection can reach just past the samples that its frame covers.
         self._margin_before = 2 if config.edges in ("mirror", "center_reflect") else 0
         self._margin_after = 1 if config.edges == "center_reflect" else 0
+        if config.edges == "uncentered":
+            self._margin_after = self._span - length - inset
+        has_filters, over_signal = config.has_mel_filters, config.preemphasis_over == "signal"
+        preemphasis = config.preemphasis if has_filters else 0.0
+        self._margin_before += over_signal
+        offset = float(not has_filters) if config.log_offset is None else config.log_offset
         self._mean = np.resize(np.array(config.mean or (0,), np.float32), config.bins)
         self._std = np.resize(np.array(config.std or (1,), np.float32), config.bins)
-        is_fbank = config.kind == "fbank"
         self._tables: dict[str, NDArray[Any]] = {
             "window": tables.window(config),
-            "twiddles": tables.twiddles(tables.fft_size(config)),
+            "twiddles": tables.twiddles(config.fft_size),
             "mean": self._mean,
             "inverse_std": 1 / self._std,
         }
-        if is_fbank:
+        if has_filters:
             self._tables["mel_ranges"], self._tables["mel_weights"] = tables.mel_bank(config)
+        if config.mel_bins:
+            self._tables["cosines"] = tables.cosines(config.bins, config.mel_bins)
         self._plan = _Plan(
             kind=KINDS.index(config.kind),
             edges=EDGES.index(config.edges),
@@ -64,13 +78,18 @@ class Extractor:
             window_length=length,
             shift=shift,
             left_padding=self._left_padding,
-            fft_size=tables.fft_size(config),
-            remove_dc=is_fbank and config.remove_dc,
+            fft_size=config.fft_size,
+            remove_dc=has_filters and config.remove_dc,
             prior_frames=config.prior_frames,
             memory_frames=config.memory_frames,
+            mel_bins=config.mel_bins or config.bins,
+            power=config.power or (2 if has_filters else 1),
             sample_scale=config.sample_scale,
-            preemphasis=config.preemphasis if is_fbank else 0.0,
-            log_floor=config.log_floor,
+            preemphasis=0.0 if over_signal else preemphasis,
+            signal_preemphasis=preemphasis if over_signal else 0.0,
+            log_floor=1e-37 if offset else config.log_floor,
+            log_offset=offset,
+            log_factor=LOG_FACTORS[config.log],
             **{name: table.ctypes.data for name, table in self._tables.items()},
         )
         self._address = ctypes.addressof(self._plan)
@@ -93,7 +112,7 @@ class Extractor:
             return (samples + config.shift // 2) // config.shift
         if config.edges == "context":
             return -(-samples // config.shift)
-        return max(0, 1 + (samples + 2 * self._left_padding - config.window_length) // config.shift)
+        return max(0, 1 + (samples + 2 * self._padding - self._span) // config.shift)
 
     def sample_range(self, first_frame: int, frames: int) -> tuple[int, int]:
         """The samples that some frames read. The range can pass the recording's end."""
