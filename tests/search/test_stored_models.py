@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 
 from stapes.errors import ModelError, OptionError
 from stapes.language.arrays import ArrayFile, pack_arrays
-from stapes.language.counts import NgramCounts
-from stapes.language.mixing import combine
-from stapes.language.packed import MAGIC, PackedModel, pack_model
+from stapes.language.building.counts import NgramCounts
+from stapes.language.building.mixing import combine
+from stapes.language.building.packing import pack_model, unpack_language, unpack_model
+from stapes.language.packed import MAGIC, PackedModel
 from stapes.language.trie import Entry, TrieIndex, build_tries
 from support.language import MARKED, Speaker, random_sentences, write_language
 
@@ -38,7 +39,7 @@ def test_the_native_reader_gives_the_model(tmp_path_factory, seed, order, words,
     packed = stored(model, tmp_path_factory.mktemp("lm"))
     probe = np.concatenate([text, random_sentences(seed + 1, 20, words)])
     native = packed.score(probe.tolist())
-    unpacked = packed.unpack(model.frequencies[0])
+    unpacked = unpack_model(packed, model.frequencies[0])
     np.testing.assert_allclose(native, np.log10(unpacked.predict(probe)), atol=1e-4)
     np.testing.assert_allclose(native, np.log10(model.predict(probe)), atol=0.1)
 
@@ -107,4 +108,4 @@ def test_damage_behind_a_valid_checksum_is_refused_or_harmless(
         state = speaker.hear(outputs, hotwords=("red hat",))
         assert all(0 <= word.confidence <= 1 for word in state.finalize().words)
         language = speaker.search.language
-        language.unpack(language.lexicon.entries())
+        unpack_language(language, language.lexicon.entries())

@@ -4,8 +4,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from stapes.language.building.letter_to_sound_training import train_letter_to_sound
 from stapes.language.letter_to_sound import LetterToSound
-from stapes.language.letter_to_sound_training import train_letter_to_sound
 from stapes.language.text import Tokenizer, spoken_words
 
 RECIPE = Path(__file__).parents[2] / "models" / "recipes" / "english"

@@ -4,8 +4,8 @@ import string
 
 import numpy as np
 
-from stapes.language.counts import NgramCounts
-from stapes.language.files import pack_language
+from stapes.language.building.counts import NgramCounts
+from stapes.language.building.packing import pack_language
 from stapes.language.pronouncer import Alphabet
 from stapes.language.text import Tokenizer, renumbering, sorted_vocabulary
 from stapes.search import SearchOptions, SearchSource, load_search

@@ -10,8 +10,8 @@ from pathlib import Path
 from stapes.bundle import Bundle
 from stapes.bundle.folder import check_destination
 from stapes.errors import OptionError
-from stapes.language.building import Recipe, build_language
-from stapes.language.tree import MAX_ORDER
+from stapes.language.building.bundles import Recipe, build_language
+from stapes.language.packed import MAX_ORDER
 
 WORDS_SHOWN = 20
 ARPA_SUFFIXES = (".arpa", ".arpa.gz", ".lm", ".lm.gz")

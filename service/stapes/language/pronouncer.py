@@ -10,7 +10,7 @@ from stapes.errors import ModelError, OptionError
 from stapes.language.letter_to_sound import LetterToSound
 from stapes.language.lexicon import Lexicon
 from stapes.language.text import spoken_words
-from stapes.search.units import SPACES, SPECIAL_TOKEN, WORD_END, marks_word_ends
+from stapes.language.tokens import SPACES, SPECIAL_TOKEN, WORD_END, marks_word_ends
 
 TokenRun = tuple[int, ...]
 

@@ -6,12 +6,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-WORD_START = "\u2581"  # SentencePiece's mark
-WORD_END = "_"
-SPACES = (" ", "<space>", "|", WORD_START)
+from stapes.language.tokens import SPACES, SPECIAL_TOKEN, WORD_END, WORD_START, marks_word_ends
 
 _BYTE = re.compile(r"<0x([0-9A-Fa-f]{2})>")
-SPECIAL_TOKEN = re.compile(r"<[^<>]+>|\[[A-Z]+\]|#\d+")
 _IDEOGRAPH = re.compile("[\u3400-\u9fff]")
 
 
@@ -22,14 +19,6 @@ class Unit:
     spelling: bytes
     starts_word: bool = False
     ends_word: bool = False
-
-
-def marks_word_ends(tokens: Sequence[str]) -> bool:
-    """Whether units come twice, as `A` within a word and `A_` at its end."""
-    known = set(tokens)
-    if any(token.startswith(WORD_START) for token in known):
-        return False
-    return any(token.endswith(WORD_END) and token[:-1] in known for token in known)
 
 
 def read_units(tokens: Sequence[str]) -> list[Unit]:

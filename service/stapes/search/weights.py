@@ -10,11 +10,11 @@ from typing import Any
 
 from stapes.errors import ModelError
 from stapes.language.files import Language
+from stapes.language.tokens import WORD_END, marks_word_ends
 from stapes.language.trie import COST_STEP, MAX_COST
 from stapes.search.binding import MAX_HYPOTHESES, NONE, Model
 from stapes.search.interface import SearchSource
 from stapes.search.settings import blank_token, number
-from stapes.search.units import WORD_END, marks_word_ends
 
 LEAST_LOOKAHEAD = 1e-12
 LARGEST_TOKEN_SCORE = 5

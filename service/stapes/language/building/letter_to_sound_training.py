@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stapes.language.arrays import pack_arrays
-from stapes.language.counts import NgramCounts
+from stapes.language.building.counts import NgramCounts
+from stapes.language.building.mixing import combine
+from stapes.language.building.packing import pack_model
 from stapes.language.letter_to_sound import MAGIC, Pronunciation
-from stapes.language.mixing import combine
-from stapes.language.packed import pack_model
+from stapes.language.packed import MAX_ORDER
 from stapes.language.text import BOUNDARY, UNKNOWN, renumbering, sorted_vocabulary
-from stapes.language.tree import MAX_ORDER
 
 ALIGNMENT_ROUNDS = 4
 RARE_PAIR_SHARE = 5e-6  # rarer pairs come from abbreviations and from mistakes

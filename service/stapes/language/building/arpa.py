@@ -15,9 +15,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stapes.errors import OptionError
-from stapes.language.model import LEAST_PROBABILITY, NgramModel, chained_frequencies
+from stapes.language.building.model import LEAST_PROBABILITY, NgramModel, chained_frequencies
+from stapes.language.building.tree import Indices, Level, extend, make_keys, sorted_unique
+from stapes.language.packed import MAX_ORDER
 from stapes.language.text import BOUNDARY, SPECIAL_WORDS, renumbering, sorted_vocabulary
-from stapes.language.tree import MAX_ORDER, Indices, Level, extend, make_keys, sorted_unique
 
 _SECTION = re.compile(r"\\(\d+)-grams:")
 _DECLARATION = re.compile(r"ngram\s+(\d+)\s*=\s*(\d+)")

@@ -12,11 +12,12 @@ import numpy as np
 
 from stapes.bundle import Bundle
 from stapes.errors import ModelError, OptionError
-from stapes.language.arpa import read_arpa
-from stapes.language.counts import NgramCounts
-from stapes.language.files import FILE_NAMES, Language, language_file, pack_language
-from stapes.language.mixing import Source, combine
-from stapes.language.model import NgramModel
+from stapes.language.building.arpa import read_arpa
+from stapes.language.building.counts import NgramCounts
+from stapes.language.building.mixing import Source, combine
+from stapes.language.building.model import NgramModel
+from stapes.language.building.packing import pack_language, unpack_language
+from stapes.language.files import FILE_NAMES, Language, language_file
 from stapes.language.pronouncer import Alphabet, Pronouncer, TokenRun
 from stapes.language.text import SPECIAL_WORDS, Tokenizer, Tokens, renumbering, sorted_vocabulary
 from stapes.language.trie import Entry
@@ -67,7 +68,7 @@ def build_language(bundle: Bundle, recipe: Recipe, output: Path) -> Built:
     base_entries = base.lexicon.entries() if is_mixed or same_units else []
     base_words = base.lexicon.vocabulary() if base_entries else []
     if is_mixed:
-        models.append((base_words, base.unpack(base_entries)))
+        models.append((base_words, unpack_language(base, base_entries)))
         weights.append(1 - sum(weights))
     vocabulary = sorted_vocabulary({*tokenizer.words, *given}.union(*(w for w, _ in models)))
     sources = _sources(vocabulary, tokenizer.words, sentences, models, recipe.order)

@@ -12,7 +12,6 @@ Keys = NDArray[np.int64]
 Indices = NDArray[np.int32]
 Mask = NDArray[np.bool_]
 
-MAX_ORDER = 6  # as in the native reader
 ABSENT = -1
 
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from stapes.language.building.tree import ABSENT, Indices, Level, Tree, locate, subset
 from stapes.language.text import BOUNDARY, Tokens
-from stapes.language.tree import ABSENT, Indices, Level, Tree, locate, subset
 
 Values = NDArray[np.float32]
 

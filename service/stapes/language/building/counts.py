@@ -7,9 +7,18 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from stapes.language.model import NgramModel, Values
+from stapes.language.building.model import NgramModel, Values
+from stapes.language.building.tree import (
+    ABSENT,
+    Indices,
+    Level,
+    Tree,
+    locate,
+    make_keys,
+    run_starts,
+    subset,
+)
 from stapes.language.text import BOUNDARY, Tokens
-from stapes.language.tree import ABSENT, Indices, Level, Tree, locate, make_keys, run_starts, subset
 
 SINGLETONS_UP_TO_TOKENS = 10_000_000  # beyond this, pruning would drop them anyway
 FALLBACK_DISCOUNTS = (0.0, 0.5, 1.0, 1.5)  # for texts too small or too regular to give their own

@@ -7,9 +7,9 @@ from typing import Protocol
 
 import numpy as np
 
-from stapes.language.model import NgramModel, Values, unclaimed_mass
+from stapes.language.building.model import NgramModel, Values, unclaimed_mass
+from stapes.language.building.tree import Level, Tree, subset, union
 from stapes.language.text import Tokens
-from stapes.language.tree import Level, Tree, subset, union
 
 
 class Source(Protocol):

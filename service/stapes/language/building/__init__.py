@@ -1,0 +1,1 @@
+"""Makes lexicons and n-gram models. Recognition needs none of it."""
