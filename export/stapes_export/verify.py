@@ -13,7 +13,9 @@ from numpy.typing import NDArray
 from stapes.bundle import Bundle, Manifest
 from stapes.errors import DeviceError, ModelError, StapesError
 from stapes.native import ops
-from stapes.recognizer import Recognizer
+from stapes.runtime.checks import checked_features, try_a_step
+from stapes.runtime.loading import load_encoder
+from stapes.search import SearchSource, load_search
 from stapes_export.graph.stored import read_stack
 from stapes_models import stack
 from stapes_models.reference import run_stack
@@ -51,7 +53,11 @@ def verify_stack(bundle: Bundle, layers: Sequence[stack.Layer], weights: str) ->
 
 def verify_opens(bundle: Bundle) -> None:
     """Has the runtime check the features and the search as it will when serving."""
-    Recognizer(bundle, threads=1)
+    manifest = bundle.manifest
+    frame_seconds = manifest.stride * checked_features(manifest).frame_seconds
+    if manifest.search["kind"] != "raw":
+        load_search(SearchSource(manifest.search, bundle.tokens, frame_seconds, bundle.folder))
+    try_a_step(load_encoder(bundle, "cpu", 1, None, "auto"), manifest)
 
 
 def probes(manifest: Manifest) -> list[Frames]:

@@ -140,7 +140,7 @@ def test_a_cancelled_stream_is_silent_and_freed(babbler, engine, sample_pcm):
     for _ in range(2):  # the second is served after the batch that dropped the stream
         engine.open(babbler.stream(), other).finish()
         other.until(Done)
-    state = weakref.ref(handle.current)
+    state = weakref.ref(handle._commands.current)
     del handle
     gc.collect(0)
     assert inbox.is_empty() and engine.open_streams == 0 and state() is None

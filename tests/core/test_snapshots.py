@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stapes import SnapshotError
-from stapes.streams import snapshot
+from stapes.streams.snapshot import VERSION, Snapshot
 
 seeded = settings(derandomize=True, deadline=None, max_examples=300, database=None)
 json_values = st.recursive(
@@ -59,25 +59,25 @@ def test_any_damage_is_noticed(babbler, saved, data):
 @seeded
 @given(st.data())
 def test_a_wrong_value_under_a_good_checksum_gives_only_a_clear_error(babbler, saved, data):
-    parts = snapshot.unpack(saved)
+    parts = Snapshot.unpack(saved)
     values = parts.values["options"] if data.draw(st.booleans()) else parts.values
     name = data.draw(st.sampled_from(sorted(values)))
     values[name] = data.draw(json_values)
     if data.draw(st.integers(0, 9)) == 0:
         del values[name]
-    restore_and_go_on(babbler, snapshot.pack(parts))
+    restore_and_go_on(babbler, parts.pack())
 
 
 @seeded
 @given(st.data())
 def test_a_wrong_blob_under_a_good_checksum_gives_only_a_clear_error(babbler, saved, data):
-    parts = snapshot.unpack(saved)
+    parts = Snapshot.unpack(saved)
     name = data.draw(st.sampled_from(sorted(parts.blobs)))
     blob, patch = parts.blobs[name], data.draw(st.binary(max_size=8))
     place = data.draw(st.integers(0, len(blob)))
     replaced = data.draw(st.sampled_from([len(patch), 0, len(blob)]))
     parts.blobs[name] = blob[:place] + patch + blob[place + replaced :]
-    restore_and_go_on(babbler, snapshot.pack(parts))
+    restore_and_go_on(babbler, parts.pack())
 
 
 @seeded
@@ -89,7 +89,7 @@ def test_a_wrong_header_under_a_good_checksum_gives_only_a_clear_error(
 
 
 def test_each_refusal_names_its_cause(babbler, actor, saved):
-    newer = sealed(saved[:6] + struct.pack("<H", snapshot.VERSION + 1) + saved[8:-32])
+    newer = sealed(saved[:6] + struct.pack("<H", VERSION + 1) + saved[8:-32])
     for recognizer, data, cause in [
         (actor, saved, "another model"),
         (babbler, newer, "version 2.*upgrade"),

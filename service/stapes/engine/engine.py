@@ -1,22 +1,21 @@
 """Steps many streams as batches, on worker threads."""
 
+import functools
+import itertools
 import logging
 import threading
 import time
-from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol, Self
 
 from stapes.engine.handle import Callback, Handle
+from stapes.engine.scheduler import Plan, Scheduler
 from stapes.errors import OptionError, StapesError
-from stapes.events import Done, Failed, Notice
-from stapes.streams.pipeline import Pipeline, Result, as_stapes_error
+from stapes.streams.pipeline import Pipeline
 from stapes.streams.stream import Stream
 
-_BURST_SECONDS = 2.0  # that a live stream may catch up on before it counts as bulk work
-_BULK_SHARE = 8  # while live streams wait, at most one row in so many is bulk work
+_LONGEST_BATCH_WAIT = 1.0
 
 _log = logging.getLogger("stapes")
 
@@ -35,12 +34,10 @@ class Statistics:
 
 
 class Engine:
-    """It never waits to fill a batch: batches grow by themselves under load.
+    """`batch_wait` is the seconds that a live stream may wait, under load, for its batch to fill.
 
-    Live streams take turns and go first. Files, and live streams that run ahead of real time,
-    are bulk work: they get the rest, and a small share even when there is no rest.
-    `on_batch(size, waited)` follows each batch's callbacks, with the longest time in seconds that
-    a live stream in it waited for its turn.
+    `on_batch(size, late)` follows each batch's callbacks, with the longest time in seconds that a
+    live stream in it waited beyond that.
     """
 
     def __init__(
@@ -49,17 +46,22 @@ class Engine:
         workers: int = 1,
         max_batch: int | None = None,
         on_batch: Callable[[int, float], object] | None = None,
+        batch_wait: float = 0.0,
     ) -> None:
         self._pipeline = pipeline = recognizer._pipeline
         if workers < 1 or (max_batch is not None and max_batch < 1):
             raise OptionError("an engine's workers and max_batch must be at least 1")
-        self._max_batch = min(max_batch or pipeline.max_batch, pipeline.max_batch)
+        if not 0 <= batch_wait <= _LONGEST_BATCH_WAIT:
+            raise OptionError(
+                f"batch_wait must be from 0 to {_LONGEST_BATCH_WAIT:g} seconds, not {batch_wait!r}"
+            )
+        max_batch = min(max_batch or pipeline.max_batch, pipeline.max_batch)
+        self._scheduler = Scheduler(max_batch, pipeline.chunk_seconds, batch_wait)
         self._on_batch = on_batch
         self.statistics = Statistics()
         self._changed = threading.Condition(threading.Lock())
-        self._open: set[Handle] = set()
-        self._live: deque[Handle] = deque()
-        self._bulk: deque[Handle] = deque()
+        self._open: dict[int, Handle] = {}  # by row
+        self._new_rows = itertools.count()
         self._is_closed = False
         self._workers = [
             threading.Thread(target=self._work, name=f"stapes-engine-{number}", daemon=True)
@@ -72,6 +74,12 @@ class Engine:
     def open_streams(self) -> int:
         return len(self._open)
 
+    @property
+    def lateness(self) -> float:
+        """The seconds by which the most overdue live stream that waits is past its deadline."""
+        with self._changed:
+            return self._scheduler.lateness(time.monotonic())
+
     def open(self, stream: Stream, callback: Callback, live: bool = True) -> Handle:
         """Takes the stream over. `callback` gets its notices in order, on a worker thread."""
         if stream._state.pipeline is not self._pipeline:
@@ -79,10 +87,12 @@ class Engine:
         with self._changed:
             if self._is_closed:
                 raise StapesError("the engine is closed")
-            handle = Handle(stream._hand_over(), callback, live, self._wake)
-            self._open.add(handle)
+            row = next(self._new_rows)
+            wake = functools.partial(self._wake, row)
+            handle = self._open[row] = Handle(stream._hand_over(), callback, live, wake)
+            self._scheduler.open(row, live=live)
         if handle.has_work():
-            self._wake(handle)
+            wake(False)
         return handle
 
     def close(self) -> None:
@@ -94,13 +104,9 @@ class Engine:
             if worker is not threading.current_thread():
                 worker.join()
         with self._changed:
-            abandoned, self._open = self._open, set()
-            self._live.clear()
-            self._bulk.clear()
-        for handle in abandoned:
-            self._deliver(
-                handle, [Failed(StapesError("the engine closed before the stream ended"))]
-            )
+            abandoned, self._open = self._open, {}
+        for handle in abandoned.values():
+            handle.deliver(StapesError("the engine closed before the stream ended"))
 
     def __enter__(self) -> Self:
         return self
@@ -108,94 +114,49 @@ class Engine:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _wake(self, handle: Handle) -> None:
+    def _wake(self, row: int, urgent: bool) -> None:
         with self._changed:
-            if handle.is_over:
-                self._open.discard(handle)
-            elif not handle.is_scheduled:
-                handle.is_scheduled, handle.ready_since = True, time.monotonic()
-                (self._live if handle.live else self._bulk).append(handle)
+            handle = self._open.get(row)
+            if handle is None or handle.is_over:
+                self._open.pop(row, None)
+                self._scheduler.close(row)
+            elif self._scheduler.ready(row, time.monotonic(), urgent=urgent):
                 self._changed.notify()
 
     def _work(self) -> None:
-        while self._serve_a_batch():
-            pass
+        while work := self._next_batch():
+            self._serve(*work)
+            del work  # an idle worker holds no stream
 
-    def _serve_a_batch(self) -> bool:
+    def _next_batch(self) -> tuple[Plan, dict[int, Handle]] | None:
         with self._changed:
-            while not (self._live or self._bulk or self._is_closed):
-                self._changed.wait()
-            if self._is_closed:
-                return False
+            while not self._is_closed:
+                plan = self._scheduler.next_batch(time.monotonic())
+                if plan.rows:
+                    self._changed.notify()  # another worker sees to what is left
+                    return plan, {row: self._open[row] for row in plan.rows}
+                self._changed.wait(plan.wait)
+            return None
+
+    def _serve(self, plan: Plan, handles: dict[int, Handle]) -> None:
+        states = {row: state for row, handle in handles.items() if (state := handle.next_step())}
+        rows = [*states]
+        news = self._pipeline.step([*states.values()]) if rows else {}
+        news_by_row = {rows[index]: events for index, events in news.items()}
+        with self._changed:
+            self.statistics.steps += len(rows)
+            self.statistics.batches += bool(rows)
+            self.statistics.audio_seconds += len(rows) * self._pipeline.chunk_seconds
+        for row, handle in handles.items():
+            handle.deliver(news_by_row.get(row, ()))
+        with self._changed:
             now = time.monotonic()
-            waited = now - self._live[0].ready_since if self._live else 0.0
-            batch = self._choose(now)
-            if self._live or self._bulk:
-                self._changed.notify()
-        stepping = [handle for handle in batch if not handle.is_over and handle.can_step()]
-        results: dict[Handle, Result] = {}
-        if stepping:
-            stepped = self._pipeline.step([handle.current for handle in stepping])
-            results = dict(zip(stepping, stepped, strict=True))
-        with self._changed:
-            self.statistics.steps += len(stepping)
-            self.statistics.batches += bool(stepping)
-            self.statistics.audio_seconds += len(stepping) * self._pipeline.chunk_seconds
-        for handle in batch:
-            if not handle.is_over:
-                self._deliver(handle, self._notices(handle, results.get(handle, [])))
-        self._put_back(batch, results)
+            for row, handle in handles.items():
+                if row in self._open:
+                    backlog = handle.backlog if handle.has_work() else None
+                    self._scheduler.done(row, now, stepped=row in states, backlog=backlog)
         if self._on_batch:
             try:
-                self._on_batch(len(stepping), waited)
+                self._on_batch(len(rows), plan.late)
             except Exception:
                 _log.exception("the engine's on_batch failed")
-        return True
-
-    def _choose(self, now: float) -> list[Handle]:
-        live, bulk, room = self._live, self._bulk, self._max_batch
-        if not live:
-            return [bulk.popleft() for _ in range(min(room, len(bulk)))]
-        batch: list[Handle] = []
-        overdue = now - self._pipeline.chunk_seconds
-        while bulk and bulk[0].ready_since < overdue and len(batch) < room // _BULK_SHARE:
-            batch.append(bulk.popleft())
-        return batch + [live.popleft() for _ in range(min(room - len(batch), len(live)))]
-
-    @staticmethod
-    def _notices(handle: Handle, result: Result) -> list[Notice]:
-        if isinstance(result, StapesError):
-            return [Failed(result)]
-        notices: list[Notice] = [*result]
-        try:
-            handle.run_commands(notices)
-        except Exception as error:
-            notices.append(Failed(as_stapes_error(error)))
-        return notices
-
-    def _deliver(self, handle: Handle, notices: list[Notice]) -> None:
-        callback = handle.callback
-        try:
-            if notices:
-                if isinstance(notices[-1], (Done, Failed)):
-                    handle.cancel()  # first, so that it is no longer counted when its caller hears
-                callback(notices)
-            handle.release_waiters()
-        except Exception:
-            _log.exception("a stream's callback failed, so the stream is dropped")
-            handle.is_over = True
-            with suppress(Exception):
-                handle.cancel()
-
-    def _put_back(self, batch: list[Handle], stepped: dict[Handle, Result]) -> None:
-        now, chunk = time.monotonic(), self._pipeline.chunk_seconds
-        with self._changed:
-            for handle in batch:
-                if handle in stepped:
-                    handle.due = min(max(handle.due, now - _BURST_SECONDS), now) + chunk
-                # Cleared before the check: a push either sees this or is seen by it.
-                handle.is_scheduled = False
-                if not handle.is_over and handle.has_work():
-                    handle.is_scheduled, handle.ready_since = True, now
-                    is_bulk = not handle.live or (handle.due > now and handle.backlog > 2 * chunk)
-                    (self._bulk if is_bulk else self._live).append(handle)

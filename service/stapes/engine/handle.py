@@ -1,20 +1,22 @@
 """A stream inside an engine: callers queue audio and commands, and a worker carries them out."""
 
+import logging
 import math
 import threading
-from collections import deque
-from collections.abc import Callable
-from typing import Literal, TypeAlias
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import TypeAlias
 
 from stapes.errors import StapesError
-from stapes.events import Done, Flushed, Notice, Saved, Synced
-from stapes.streams import snapshot
-from stapes.streams.input import Mark
+from stapes.events import Done, Failed, Notice
+from stapes.streams.commands import Command, CommandQueue
+from stapes.streams.pipeline import as_stapes_error
 from stapes.streams.state import StreamState
 from stapes.streams.stream import Audio
 
 Callback: TypeAlias = Callable[[list[Notice]], object]
-_Command: TypeAlias = Literal["sync", "flush", "snapshot", "finish"]
+
+_log = logging.getLogger("stapes")
 
 
 def _ignore(notices: list[Notice]) -> None:
@@ -27,21 +29,15 @@ class Handle:
     """
 
     def __init__(
-        self, state: StreamState, callback: Callback, live: bool, wake: Callable[["Handle"], None]
+        self, state: StreamState, callback: Callback, live: bool, wake: Callable[[bool], None]
     ) -> None:
-        self.live = live
-        self._state, self._input, self._wake = state, state.input, wake
-        self._commands: deque[tuple[_Command, Mark]] = deque()
+        """`wake(urgent)` tells the engine that there is work, or that the stream is over."""
+        self.live, self.is_over = live, False
+        self._input, self._commands = state.input, CommandQueue(state)
+        self._callback, self._wake = callback, wake
         self._finishing = False
         self._waiters: list[tuple[float, Callable[[], object]]] = []
         self._waiters_lock = threading.Lock()
-        # The rest belongs to the engine.
-        self.callback = callback
-        self.current = state  # or, during a flush, its copy
-        self.is_over = False
-        self.is_scheduled = False
-        self.ready_since = 0.0
-        self.due = 0.0  # when a real-time sender would have sent what has been stepped
 
     @property
     def backlog(self) -> float:
@@ -55,9 +51,11 @@ class Handle:
         if self.is_over:
             return
         source = self._input
+        before = source.received
         source.push(audio)
-        if not self.is_scheduled and source.received >= source.needed:
-            self._wake(self)
+        # A worker that raises `needed` meanwhile looks at `received` afterwards.
+        if before < source.needed <= source.received:
+            self._wake(False)
 
     def sync(self) -> None:
         """`Synced` comes after the events of all that was pushed before."""
@@ -79,63 +77,57 @@ class Handle:
     def cancel(self) -> None:
         """Drops the stream. At most a callback that is already under way still comes."""
         self.is_over = True
-        self.callback = _ignore  # its owner often holds the handle, which would make a cycle
-        self._wake(self)
-        self.release_waiters()
+        self._callback = _ignore  # its owner often holds the handle, which would make a cycle
+        self._wake(False)
+        self._release_waiters()
 
     def when_below(self, seconds: float, callback: Callable[[], object]) -> None:
         """Calls once, from any thread, when the backlog is that small or can shrink no more."""
         with self._waiters_lock:
             self._waiters.append((seconds, callback))
-        self.release_waiters()
+        self._release_waiters()
 
     def wait_below(self, seconds: float, timeout: float | None = None) -> bool:
         below = threading.Event()
         self.when_below(seconds, below.set)
         return below.wait(timeout)
 
-    def _request(self, command: _Command) -> None:
+    def _request(self, command: Command) -> None:
         if self._finishing:
             raise StapesError("this stream has finished")
         if not self.is_over:
-            self._commands.append((command, self._input.mark))
-            self._wake(self)
+            self._commands.add(command)
+            self._wake(command != "snapshot")  # a caller is waiting for the others
 
     # What follows is for the engine.
 
     def has_work(self) -> bool:
-        return bool(self._commands) or self._input.received >= self._input.needed
+        return bool(self._commands.waiting) or self._input.received >= self._input.needed
 
-    def can_step(self) -> bool:
-        # Read first: audio that follows a command can only be counted after the command is queued.
-        received = self._input.received
-        return self.current.can_step(self._commands[0][1].samples if self._commands else received)
+    def next_step(self) -> StreamState | None:
+        return self._commands.current if not self.is_over and self._commands.can_step() else None
 
-    def run_commands(self, notices: list[Notice]) -> None:
-        """Carries out those whose audio has all been stepped."""
-        state = self._state
-        while self._commands and not self.can_step():
-            command, mark = self._commands[0]
-            if command == "sync":
-                notices.append(Synced(state.processed))
-            elif command == "snapshot":
-                notices.append(Saved(snapshot.pack(state.save(mark)), state.offset(mark)))
-            elif command == "flush":
-                if self.current is not state:
-                    notices += state.end_flush(self.current)
-                    self.current = state
-                elif copy := state.begin_flush(mark):
-                    self.current = copy
-                    continue
-                notices.append(Flushed(round(mark.samples / self._input.rate, 6)))
-            elif state.total_outputs is None:
-                state.end_input()
-                continue
-            else:
-                notices += [*state.close("end"), Done(state.duration)]
-            self._commands.popleft()
+    def deliver(self, news: Sequence[Notice] | StapesError) -> None:
+        """Hands on a step's events, with the answers to the commands that it has reached."""
+        notices: list[Notice] = [Failed(news)] if isinstance(news, StapesError) else [*news]
+        if self._commands.waiting and not (self.is_over or isinstance(news, StapesError)):
+            try:
+                self._commands.run(notices)
+            except Exception as error:
+                notices.append(Failed(as_stapes_error(error)))
+        callback = self._callback
+        try:
+            if notices:
+                if isinstance(notices[-1], (Done, Failed)):
+                    self.cancel()  # first, so that it is no longer counted when its caller hears
+                callback(notices)
+            self._release_waiters()
+        except Exception:
+            _log.exception("a stream's callback failed, so the stream is dropped")
+            with suppress(Exception):
+                self.cancel()
 
-    def release_waiters(self) -> None:
+    def _release_waiters(self) -> None:
         if not self._waiters:
             return
         is_stuck = self.is_over or self._input.received < self._input.needed

@@ -1,1 +1,12 @@
-"""Stages that rewrite a final: the second pass and formatting."""
+"""Stages that rewrite a final, and the order in which they run."""
+
+from stapes.enrich.formatting import Formatting
+from stapes.streams.options import StreamOptions
+from stapes.streams.stages import Chain
+
+__all__ = ["Formatting", "chain_for"]
+
+
+def chain_for(options: StreamOptions) -> Chain:
+    """The stages that run within a stream. The second pass takes seconds, so it follows them."""
+    return Chain(Formatting()) if options.format else Chain()

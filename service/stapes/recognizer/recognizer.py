@@ -9,13 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stapes.bundle import Bundle
-from stapes.errors import OptionError
+from stapes.enrich import chain_for
+from stapes.errors import OptionError, SnapshotError
 from stapes.events import Event, Final, Output, Transcript
+from stapes.recognizer.released import is_successor, open_words
 from stapes.runtime.cpus import available_cpus
 from stapes.runtime.loading import load_encoder
-from stapes.streams import snapshot as snapshots
 from stapes.streams.options import StreamOptions
 from stapes.streams.pipeline import Pipeline
+from stapes.streams.snapshot import Snapshot
 from stapes.streams.state import StreamState
 from stapes.streams.stream import Audio, Stream
 
@@ -91,11 +93,27 @@ class Recognizer:
                 "refine=True needs Recognizer(refine=MODEL).transcribe, or a stream with "
                 "keep_audio=True whose finals go to a Refiner"
             )
-        return Stream(StreamState(self._pipeline, options))
+        return Stream(StreamState(self._pipeline, options, chain_for(options)))
 
     def restore(self, snapshot: bytes) -> Stream:
         """Continues a stream from `Stream.snapshot`. Send it the input from its `offset` on."""
-        return Stream(StreamState.restore(self._pipeline, snapshots.unpack(snapshot)))
+        saved = Snapshot.unpack(snapshot)
+        if not self._takes(saved):
+            raise SnapshotError(
+                f"the snapshot was made with another model, or another version of {self.name}; "
+                "restore it where that model is loaded"
+            )
+        try:
+            options = saved.options()
+            is_exact = saved.model == self._pipeline.fingerprint
+            earlier = None if is_exact else open_words(saved, options)
+            return Stream(StreamState(self._pipeline, options, chain_for(options), saved, earlier))
+        except OptionError as error:
+            raise SnapshotError(f"the snapshot's options cannot be used: {error}") from None
+
+    def can_restore(self, snapshot: bytes) -> bool:
+        """Whether this model made the snapshot, or takes over from the model that did."""
+        return self._takes(Snapshot.unpack(snapshot))
 
     def transcribe(
         self,
@@ -138,6 +156,10 @@ class Recognizer:
             "lookahead_ms": round(1000 * manifest.delay_frames * pipeline.frame_seconds, 3),
             "state_bytes": pipeline.encoder.state_bytes,
         }
+
+    def _takes(self, saved: Snapshot) -> bool:
+        model = saved.model
+        return model == self._pipeline.fingerprint or is_successor(self.bundle, model)
 
     def _options(self, options: StreamOptions | None, changes: dict[str, Any]) -> StreamOptions:
         if options is None:

@@ -12,6 +12,8 @@ from stapes.native import dsp
 from stapes.runtime.session import CPU
 
 MAX_BATCH = 64
+# A model with much state gains little from a large batch, and its first row waits for its last.
+_MOST_BATCH_STATE_BYTES = 24 * 2**20
 
 
 class HostSlot:
@@ -27,10 +29,13 @@ class HostEncoder:
         self, session: onnxruntime.InferenceSession, manifest: Manifest, device: str, kernel: str
     ) -> None:
         self.device, self.kernel = device, kernel
-        self.max_batch = min(MAX_BATCH, manifest.max_batch or MAX_BATCH)
         self._session, self._manifest = session, manifest
         self._initial = b"".join(state.initial_value().tobytes() for state in manifest.states)
         self.state_bytes = len(self._initial)
+        fitting = (
+            _MOST_BATCH_STATE_BYTES // max(self.state_bytes, 1) if device == "cpu" else MAX_BATCH
+        )
+        self.max_batch = min(MAX_BATCH, manifest.max_batch or MAX_BATCH, max(fitting, 1))
 
     def new_slot(self, saved: bytes | None = None) -> HostSlot:
         return HostSlot(self._initial if saved is None else saved)

@@ -4,10 +4,13 @@ Steps lie on a fixed grid, and each reads a fixed range of the input. That is wh
 input was split into messages cannot matter.
 """
 
+import copy
+import math
 import sys
-import threading
-from typing import Any, NamedTuple
+from collections import deque
+from typing import Any, NamedTuple, Self
 
+import msgspec
 import numpy as np
 
 from stapes.audio import pcm
@@ -16,10 +19,10 @@ from stapes.errors import AudioError, OptionError
 from stapes.events import Clip
 from stapes.features.extractor import JOB, READY_MADE, Extractor
 from stapes.streams.options import StreamOptions
-from stapes.streams.snapshot import Parts
+from stapes.streams.snapshot import Count, Snapshot
 
 NEVER = sys.maxsize
-_LONGEST = 2**42  # samples; keeps the native code's products within 64 bits
+_MOST_REPLAYED_SECONDS = 2.0
 
 
 class Mark(NamedTuple):
@@ -29,11 +32,25 @@ class Mark(NamedTuple):
     spare: bytes  # the start of the next sample
 
 
-class StreamInput:
-    """One thread may push while another steps. With ready-made features a sample is a frame."""
+class _SavedInput(msgspec.Struct):
+    stored_as: str
+    first_sample: Count
+    used: Count
+    frame: Count
+    keep_from: Count | None = None
 
-    def __init__(self, extractor: Extractor, options: StreamOptions, chunk: int | None) -> None:
-        """Without a `chunk`, the one step takes the whole recording."""
+
+class StreamInput:
+    """With ready-made features a sample is a frame.
+
+    One thread may push while another steps: a push only appends to a queue, which the steps empty.
+    """
+
+    def __init__(
+        self, extractor: Extractor, options: StreamOptions, chunk: int | None, lookahead: float = 0
+    ) -> None:
+        """Without a `chunk`, the one step takes the whole recording. The last `lookahead` seconds
+        are kept after their step, so that a snapshot holds all that has given no words yet."""
         config = extractor.config
         self._extractor, self._options, self._chunk = extractor, options, chunk
         self._is_audio = options.encoding != "features"
@@ -51,7 +68,8 @@ class StreamInput:
         self._sent_as = options.encoding if self._is_audio else "pcm_f32le"
         self.sample_bytes = pcm.SAMPLE_BYTES[self._sent_as] * self._columns
         self._store_as(self._sent_as)
-        self._lock = threading.Lock()  # for the layout of _data; appending needs none
+        self._history = math.ceil(round(lookahead * self.rate, 6))
+        self._pushed: deque[tuple[bytes, str]] = deque()  # pieces, with their encodings
         self._data = bytearray()
         self._first = 0  # the sample at the start of _data
         self._spare = b""
@@ -82,9 +100,8 @@ class StreamInput:
         whole, spare = (audio[:-extra], audio[-extra:]) if extra else (audio, b"")
         if self._sent_as in pcm.FLOAT_TYPES:
             pcm.require_finite(np.frombuffer(whole, pcm.FLOAT_TYPES[self._sent_as]))
-        if self._stored_as != self._sent_as:
-            whole = pcm.decode(whole, self._sent_as).tobytes()
-        self._data += whole
+        if whole:
+            self._pushed.append((whole, self._sent_as))
         self._spare = spare
         self.received += count
 
@@ -97,12 +114,20 @@ class StreamInput:
             raise AudioError(f"{expected} must have shape [n, {columns}], not {[*samples.shape]}")
         if self._spare:
             raise AudioError("samples cannot follow bytes that stop in the middle of a sample")
-        if self._stored_as != "pcm_f32le":
-            with self._lock:
-                self._data = bytearray(pcm.decode(self._data, self._stored_as).tobytes())
-                self._store_as("pcm_f32le")
-        self._data += samples.tobytes()
+        self._pushed.append((samples.tobytes(), "pcm_f32le"))
         self.received += samples.size // columns
+
+    def _read(self, first: int, end: int) -> bytearray:
+        while self._pushed:
+            piece, encoding = self._pushed.popleft()
+            if encoding != self._stored_as:  # a stream that mixes bytes and arrays keeps floats
+                if encoding == "pcm_f32le":
+                    self._data = bytearray(pcm.decode(self._data, self._stored_as).tobytes())
+                    self._store_as(encoding)
+                else:
+                    piece = pcm.decode(piece, encoding).tobytes()
+            self._data += piece
+        return self._data[(first - self._first) * self._width : (end - self._first) * self._width]
 
     def _store_as(self, encoding: str) -> None:
         self._stored_as = encoding
@@ -149,55 +174,73 @@ class StreamInput:
         frames, low, high, first = self._next
         frame, end = self.frame, self.needed
         self.frame = frame + (self._chunk or frames)
-        self.used = end if self.total_frames is None or frames == self._chunk else self.received
+        used = end if self.total_frames is None or frames == self._chunk else self.received
+        if used > self.used:
+            self.used = used
         self._plan()
-        with self._lock:
-            width, base = self._width, self._first
-            data = self._data[(first - base) * width : (end - base) * width]
-            job = JOB.pack(
-                frame, frames, low, high, first, len(data) // width, len(data),
-                *self._format, self._statistics_address,
-            )  # fmt: skip
-            keep = min(self._next[3], self.keep_from)
-            if keep > base:
-                del self._data[: (keep - base) * width]
-                self._first = keep
+        data = self._read(first, end)
+        job = JOB.pack(
+            frame, frames, low, high, first, len(data) // self._width, len(data),
+            *self._format, self._statistics_address,
+        )  # fmt: skip
+        keep = min(self._next[3] - self._history, self.keep_from)
+        if keep > self._first:
+            del self._data[: (keep - self._first) * self._width]
+            self._first = keep
         return job, data
 
     def cut_clip(self, seconds: float) -> Clip:
         """The audio that was kept, up to a time. The next clip starts there."""
         first = self.keep_from
         end = self.keep_from = max(first, min(round(seconds * self.rate), self.received))
-        with self._lock:
-            width, base, encoding = self._width, self._first, self._stored_as
-            data = self._data[(first - base) * width : (end - base) * width]
-        samples = pcm.decode(data, encoding, self._columns, self._options.channel)
+        data = self._read(first, end)
+        samples = pcm.decode(data, self._stored_as, self._columns, self._options.channel)
         return Clip(samples, self._options.sample_rate, first / self.rate)
 
-    def save(self, parts: Parts, mark: Mark) -> None:
-        with self._lock:
-            parts.blobs["input"] = bytes(self._data[: (mark.samples - self._first) * self._width])
-            parts.values["stored_as"] = self._stored_as
-        parts.values |= {"first_sample": self._first, "used": self.used, "frame": self.frame}
-        parts.values["keep_from"] = None if self.keep_from == NEVER else self.keep_from
-        parts.blobs |= {"spare": mark.spare, "statistics": self._statistics.tobytes()}
+    def fork(self, mark: Mark) -> Self:
+        """A copy without what was pushed after the mark."""
+        data = self._read(self._first, mark.samples)
+        twin = copy.copy(self)
+        twin._data, twin._pushed = data, deque()
+        twin.received, twin._spare = mark
+        twin._statistics = self._statistics.copy()
+        twin._statistics_address = twin._statistics.ctypes.data
+        return twin
 
-    def load(self, parts: Parts) -> None:
-        stored_as = parts.values.get("stored_as")
-        parts.require(stored_as in (self._sent_as, "pcm_f32le"), "stored_as")
-        self._store_as(str(stored_as))
-        self._data, self._spare = bytearray(parts.blob("input")), parts.blob("spare")
-        parts.require(len(self._data) % self._width == 0, "input")
-        parts.require(len(self._spare) < self.sample_bytes, "spare")
-        self._first = parts.integer("first_sample", _LONGEST)
+    def save(self, snapshot: Snapshot, mark: Mark) -> None:
+        snapshot.blobs["input"] = bytes(self._read(self._first, mark.samples))
+        snapshot.blobs |= {"spare": mark.spare, "statistics": self._statistics.tobytes()}
+        keep_from = None if self.keep_from == NEVER else self.keep_from
+        snapshot.write(_SavedInput(self._stored_as, self._first, self.used, self.frame, keep_from))
+
+    def load(self, snapshot: Snapshot, *, rewind: bool = False) -> None:
+        """With `rewind`, the steps start again, and soon reach the place where they were."""
+        saved, require = snapshot.read(_SavedInput), snapshot.require
+        require(saved.stored_as in (self._sent_as, "pcm_f32le"), "stored_as")
+        self._store_as(saved.stored_as)
+        self._data, self._spare = bytearray(snapshot.blob("input")), snapshot.blob("spare")
+        require(len(self._data) % self._width == 0, "input")
+        require(len(self._spare) < self.sample_bytes, "spare")
+        self._first, self.used, self.frame = saved.first_sample, saved.used, saved.frame
         self.received = self._first + len(self._data) // self._width
-        self.used = parts.integer("used", self.received)
-        self.frame = parts.integer("frame", _LONGEST if self._chunk else 0)
+        require(self.used <= self.received, "used")
+        chunk = self._chunk or 0
+        step = chunk * self._extractor.config.frame_seconds * self.rate  # in samples
+        if rewind and chunk:
+            earliest = max(self._first, self.used - _MOST_REPLAYED_SECONDS * self.rate)
+            self.frame = int(earliest / step) * chunk
+            self._plan()
+            while self._next[3] < self._first:
+                self.frame += chunk
+                self._plan()
         self._plan()
-        on_grid = self.frame % (self._chunk or 1) == 0
-        parts.require(on_grid and self._first <= self._next[3] <= self.received, "frame")
+        is_on_grid = self.frame % chunk == 0 if chunk else self.frame == 0
+        require(is_on_grid and self._first <= self._next[3] <= self.received + step, "frame")
         if self.keep_from != NEVER:
-            self.keep_from = parts.integer("keep_from", self.received, least=self._first)
-        statistics = np.frombuffer(parts.blob("statistics", self._statistics.nbytes), np.float32)
-        parts.require(bool((np.abs(statistics) < 1e30).all()), "statistics")
+            self.keep_from = -1 if saved.keep_from is None else saved.keep_from
+            require(self._first <= self.keep_from <= self.received, "keep_from")
+        if rewind and len(snapshot.blob("statistics")) != self._statistics.nbytes:
+            return  # the new model normalises in another way
+        statistics = np.frombuffer(snapshot.blob("statistics", self._statistics.nbytes), np.float32)
+        require(bool((np.abs(statistics) < 1e30).all()), "statistics")
         self._statistics[:] = statistics

@@ -68,6 +68,10 @@ class StreamOptions:
             tuple(self.hotwords), self.hotword_boost, tuple(self.phrases), self.alternatives
         )
 
+    def non_defaults(self) -> dict[str, Any]:
+        values = ((field, getattr(self, field.name)) for field in dataclasses.fields(self))
+        return {field.name: value for field, value in values if value != field.default}
+
     def updated(self, /, **changes: Any) -> Self:
         """A copy with some options changed. An unknown name is an `OptionError`."""
         for name in changes:

@@ -1,15 +1,18 @@
 """All that one stream is: its input, its slot in the network, and its open utterance."""
 
-import dataclasses
-from typing import TYPE_CHECKING, Any
+import copy
+from typing import TYPE_CHECKING, Any, Self
 
 from numpy.typing import NDArray
 
-from stapes.errors import OptionError, SnapshotError
-from stapes.events import Event, Output, Progress, Reason
+from stapes.errors import OptionError
+from stapes.events import Event, Output, Reason
+from stapes.search import SearchState
 from stapes.streams.input import Mark, StreamInput
+from stapes.streams.migration import ContinuedSearch, OpenWords
 from stapes.streams.options import StreamOptions
-from stapes.streams.snapshot import Parts
+from stapes.streams.snapshot import Snapshot
+from stapes.streams.stages import Chain
 from stapes.streams.utterances import Utterances
 
 if TYPE_CHECKING:
@@ -18,18 +21,27 @@ if TYPE_CHECKING:
 
 class StreamState:
     def __init__(
-        self, pipeline: "Pipeline", options: StreamOptions, saved: Parts | None = None
+        self,
+        pipeline: "Pipeline",
+        options: StreamOptions,
+        chain: Chain,
+        saved: Snapshot | None = None,
+        earlier: OpenWords | None = None,
     ) -> None:
+        """`earlier` comes with a snapshot that an earlier version of the model made."""
         self.pipeline, self.options = pipeline, options
         manifest, encoder = pipeline.manifest, pipeline.encoder
         chunk = manifest.chunk_frames if pipeline.can_stream else None
-        self.input = StreamInput(pipeline.extractor, options, chunk)
+        self.input = StreamInput(pipeline.extractor, options, chunk, pipeline.lookahead_seconds)
         if saved:
-            self.input.load(saved)
-        self.slot = encoder.new_slot(saved.blob("state", encoder.state_bytes) if saved else None)
+            self.input.load(saved, rewind=earlier is not None)
+        exact = None if earlier else saved
+        self.slot = encoder.new_slot(exact.blob("state", encoder.state_bytes) if exact else None)
         # The index that the network's next output has in the recording; negative during the delay.
         self.position = self.input.frame // manifest.stride - manifest.delay_frames
+        self.first_output = 0  # the first that means something; later if the network restarted
         self.total_outputs: int | None = None  # known at the end
+        self.reports_progress = options.progress
         self.utterances: Utterances | None = None
         wanted = options.for_search()
         if pipeline.search is None:
@@ -38,14 +50,28 @@ class StreamState:
                     f"{manifest.name} gives raw outputs, not words, so it takes no hotwords, "
                     "phrases or alternatives"
                 )
-        elif saved:
-            search = pipeline.search.restore(saved.blob("search"), wanted)
-            saved.require(search.frames == max(0, self.position), "search")
-            self.utterances = Utterances(search, pipeline.timing, options, self.input)
-            self.utterances.load(saved)
-        else:
-            search = pipeline.search.start(wanted)
-            self.utterances = Utterances(search, pipeline.timing, options, self.input)
+            return
+        search = pipeline.search
+        self.search: SearchState = (
+            search.restore(exact.blob("search"), wanted) if exact else search.start(wanted)
+        )
+        self.utterances = Utterances(self.search, pipeline.timing, options, self.input, chain)
+        if saved:
+            self._load_utterance(self.utterances, saved, earlier)
+
+    def _load_utterance(
+        self, utterances: Utterances, saved: Snapshot, earlier: OpenWords | None
+    ) -> None:
+        values, pipeline = utterances.load(saved), self.pipeline
+        restart = values.restart
+        if earlier:
+            restart = utterances.carry_over(earlier, self.input.frame // pipeline.manifest.stride)
+        if restart:
+            self.first_output = restart.frame
+            utterances.search = ContinuedSearch(self.search, restart, pipeline.frame_seconds)
+        frames = utterances.search.frames
+        saved.require(frames == max(self.first_output, self.position), "search")
+        saved.require(earlier is not None or values.opened <= frames, "opened")
 
     @property
     def duration(self) -> float:
@@ -62,32 +88,24 @@ class StreamState:
         """With the input up to `samples`, or after the end while the lookahead drains."""
         if self.total_outputs is None:
             return self.input.needed <= samples
-        return max(0, self.position) < self.total_outputs
+        return max(self.first_output, self.position) < self.total_outputs
 
     def advance(self, frames: int) -> tuple[int, int]:
         """Counts a step's output frames, and gives the span of those that mean something."""
         position = self.position
         self.position = position + frames
-        if position >= 0 and self.total_outputs is None:
+        if position >= self.first_output and self.total_outputs is None:
             return 0, frames
-        first = min(frames, max(0, -position))
+        first = min(frames, max(0, self.first_output - position))
         if self.total_outputs is None:
             return first, frames
         return first, max(first, min(frames, self.total_outputs - position))
 
-    def events_of_step(self, values: NDArray[Any] | None) -> list[Event]:
-        """`values` are the step's valid outputs, for a model with no search."""
-        events: list[Event] = []
-        processed = self.processed
-        if self.utterances:
-            self.utterances.after_step(events, processed)
-        elif values is not None and len(values):
-            end = min(self.position, self.total_outputs or self.position)
-            start = round((end - len(values)) * self.pipeline.frame_seconds, 6)
-            events.append(Output(values.copy(), start, processed))
-        if self.options.progress:
-            events.append(Progress(processed))
-        return events
+    def output(self, values: NDArray[Any]) -> Output:
+        """For a model with no search: the valid outputs of the step that was just counted."""
+        end = min(self.position, self.total_outputs or self.position)
+        start = round((end - len(values)) * self.pipeline.frame_seconds, 6)
+        return Output(values.copy(), start, self.processed)
 
     def end_input(self) -> None:
         self.input.end()
@@ -100,41 +118,27 @@ class StreamState:
             self.utterances.close(reason, events, self.duration)
         return events
 
-    def begin_flush(self, mark: Mark) -> "StreamState | None":
-        """A copy that ends at the mark, to be stepped dry. Raw outputs have nothing to commit."""
-        if self.utterances is None:
-            return None
-        quiet = dataclasses.replace(self.options, progress=False, partials=False)
-        copy = StreamState(self.pipeline, quiet, self.save(mark))
-        copy.end_input()
-        return copy
+    def begin_flush(self, mark: Mark) -> Self:
+        """A fork that ends at the mark, to be stepped dry."""
+        assert self.utterances
+        fork, encoder = copy.copy(self), self.pipeline.encoder
+        fork.input, fork.slot = self.input.fork(mark), encoder.new_slot(encoder.read(self.slot))
+        fork.utterances, fork.reports_progress = self.utterances.fork(fork.input), False
+        search = fork.utterances.search
+        fork.search = search.inner if isinstance(search, ContinuedSearch) else search
+        fork.end_input()
+        return fork
 
-    def end_flush(self, copy: "StreamState") -> list[Event]:
-        events = copy.close("flush")
-        assert self.utterances and copy.utterances
-        self.utterances.follow_flush(copy.utterances)
+    def end_flush(self, fork: Self) -> list[Event]:
+        events = fork.close("flush")
+        assert self.utterances and fork.utterances
+        self.utterances.follow_flush(fork.utterances)
         return events
 
-    def save(self, mark: Mark) -> Parts:
-        options = {name: getattr(self.options, name) for name in self.options.__dataclass_fields__}
-        parts = Parts({"model": self.pipeline.fingerprint, "options": options})
-        parts.blobs["state"] = self.pipeline.encoder.read(self.slot)
-        self.input.save(parts, mark)
+    def save(self, mark: Mark) -> Snapshot:
+        snapshot = Snapshot.begin(self.pipeline.fingerprint, self.options)
+        snapshot.blobs["state"] = self.pipeline.encoder.read(self.slot)
+        self.input.save(snapshot, mark)
         if self.utterances:
-            self.utterances.save(parts)
-        return parts
-
-    @classmethod
-    def restore(cls, pipeline: "Pipeline", parts: Parts) -> "StreamState":
-        if parts.text("model") != pipeline.fingerprint:
-            raise SnapshotError(
-                f"the snapshot was made with another model, or another version of "
-                f"{pipeline.manifest.name}; restore it where that model is loaded"
-            )
-        options = parts.values.get("options")
-        if not isinstance(options, dict):
-            raise SnapshotError("the snapshot is inconsistent: it has no options")
-        try:
-            return cls(pipeline, StreamOptions().updated(**options), parts)
-        except OptionError as error:
-            raise SnapshotError(f"the snapshot's options cannot be used: {error}") from None
+            self.utterances.save(snapshot)
+        return snapshot

@@ -1,12 +1,12 @@
 """The stream that library users hold: audio in, events out, and no I/O."""
 
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from numpy.typing import NDArray
 
 from stapes.errors import StapesError
-from stapes.events import Event
-from stapes.streams import snapshot
+from stapes.events import Done, Event, Flushed, Notice
+from stapes.streams.commands import Command, CommandQueue
 from stapes.streams.options import StreamOptions
 from stapes.streams.state import StreamState
 
@@ -17,7 +17,7 @@ class Stream:
     """Made by `Recognizer.stream` or `Recognizer.restore`. One thread uses it at a time."""
 
     def __init__(self, state: StreamState) -> None:
-        self._state = state
+        self._state, self._commands = state, CommandQueue(state)
         self._closed_because: str | None = None
 
     @property
@@ -40,31 +40,23 @@ class Stream:
         An array is [n] or [n, channels], of floats in [-1, 1], int16 or int32. After an
         `AudioError` the stream goes on as if that audio had not been sent.
         """
-        state = self._open_state()
-        state.input.push(audio)
-        return self._run(state)
+        self._open_state().input.push(audio)
+        return self._run()
 
     def flush(self) -> list[Event]:
         """Ends the utterance now, with every word heard so far. The stream goes on."""
-        state = self._open_state()
-        events = self._run(state)
-        if copy := state.begin_flush(state.input.mark):
-            events += self._run(copy)
-            events += state.end_flush(copy)
-        return events
+        return self._carry_out("flush")
 
     def finish(self) -> list[Event]:
         """Ends the stream and gives its last words."""
-        state = self._open_state()
-        events = self._run(state)
+        events = self._carry_out("finish")
         self._closed_because = "has finished"
-        state.end_input()
-        return events + self._run(state) + state.close("end")
+        return events
 
     def snapshot(self) -> bytes:
         """The whole state, for `Recognizer.restore` in any process with the same model."""
         state = self._open_state()
-        return snapshot.pack(state.save(state.input.mark))
+        return state.save(state.input.mark).pack()
 
     def _hand_over(self) -> StreamState:
         state = self._open_state()
@@ -76,12 +68,22 @@ class Stream:
             raise StapesError(f"this stream {self._closed_because}")
         return self._state
 
-    def _run(self, state: StreamState) -> list[Event]:
-        events: list[Event] = []
-        while state.can_step(state.input.received):
-            (result,) = state.pipeline.step([state])
-            if isinstance(result, StapesError):
-                self._closed_because = f"has failed: {result}"
-                raise result
-            events += result
-        return events
+    def _carry_out(self, command: Command) -> list[Event]:
+        self._open_state()
+        self._commands.add(command)
+        return [event for event in self._run() if not isinstance(event, Flushed | Done)]
+
+    def _run(self) -> list[Event]:
+        commands, notices = self._commands, list[Notice]()
+        try:
+            commands.run(notices)
+            while commands.can_step():
+                news = self._state.pipeline.step([commands.current]).get(0, [])
+                if isinstance(news, StapesError):
+                    raise news
+                notices += news
+                commands.run(notices)
+        except StapesError as error:
+            self._closed_because = f"has failed: {error}"
+            raise
+        return cast(list[Event], notices)

@@ -1,31 +1,57 @@
 """Endpointing: turns the search's running guess into partials, finals and speech events."""
 
+import copy
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Self
+
+import msgspec
 
 from stapes.events import Event, Final, Partial, Reason, SpeechEnd, SpeechStart
 from stapes.search import Alternative, Decision, SearchState, Word
 from stapes.search.settings import Timing
 from stapes.streams.input import NEVER, StreamInput
+from stapes.streams.migration import ContinuedSearch, OpenWords, Restart, without_first_words
 from stapes.streams.options import StreamOptions
-from stapes.streams.snapshot import Parts
+from stapes.streams.snapshot import Count, Seconds, Snapshot
+from stapes.streams.stages import Chain
 
 # A shorter run of blanks can lie inside a word, so none ends an utterance.
 SHORTEST_GAP_SECONDS = 0.32
 # Past this share of its greatest length, an utterance is cut at the next gap.
 _IMPATIENCE = 0.75
 _LEADING_AUDIO_SECONDS = 2.0
-_FLAGS = ("_speaking", "_announced", "_may_repeat", "_mid_sentence")
+
+
+class SavedUtterance(msgspec.Struct):
+    """The fields are those of `Utterances`."""
+
+    speaking: bool
+    announced: bool
+    may_repeat: bool
+    opened: Count
+    shown: str
+    words_before_gap: Count
+    last_start: Seconds
+    last_end: Seconds
+    open_words: OpenWords | None = None  # for a later version of the model
+    restart: Restart | None = None  # of a stream that came from an earlier version
 
 
 class Utterances:
     """Counts in the search's frames, so the lookahead still in the network is never silence."""
 
     def __init__(
-        self, search: SearchState, timing: Timing, options: StreamOptions, source: StreamInput
+        self,
+        search: SearchState,
+        timing: Timing,
+        options: StreamOptions,
+        source: StreamInput,
+        chain: Chain,
     ) -> None:
         self.search = search
+        self._chain, self._gives_partials = chain, options.partials
         self._timing, self._options, self._input = timing, options, source
         # Blanks outlast the true pause by the time that the model takes to react to a word.
         reaction = max(0.0, timing.end_offset - timing.start_offset)
@@ -40,7 +66,6 @@ class Utterances:
         self._speaking = False  # the search has held words since the last endpoint
         self._announced = False  # and some of them were new to the caller
         self._may_repeat = False  # the search may still give words that a flush committed
-        self._mid_sentence = False
         self._last_start = self._last_end = 0.0  # of the last word in a final
         self._shown = ""
 
@@ -50,7 +75,7 @@ class Utterances:
     def _begin(self) -> None:
         self._opened, self._words_before_gap = self.search.frames, 0
 
-    def after_step(self, events: list[Event], processed: float) -> None:
+    def after_frames(self, events: list[Event], processed: float, *, show: bool = True) -> None:
         search = self.search
         if self._input.keep_from != NEVER and not search.text:
             self._drop_old_audio()
@@ -62,7 +87,7 @@ class Utterances:
             return
         if search.frames - self._opened >= self._impatient:
             self._limit_length(events, processed)
-        if self._speaking and (self._options.partials or not self._announced):
+        if show and self._speaking and (self._gives_partials or not self._announced):
             self._show(events, processed)
 
     def _limit_length(self, events: list[Event], processed: float) -> None:
@@ -104,7 +129,7 @@ class Utterances:
             words = self.search.words()
         if words:
             self._announce(words[0].start, events, processed)
-        if options.partials:
+        if self._gives_partials:
             self._shown = text
             events.append(Partial(text, processed, (options.partial_words and words) or ()))
 
@@ -149,17 +174,18 @@ class Utterances:
             processed,
             words,
             reason,
-            _without_first_words(decision.alternatives, repeated),
+            self._readings(text, decision, repeated),
             channel=self._options.channel or 0,
         )
         if self._input.keep_from != NEVER:
             final = replace(final, audio=self._input.cut_clip(self._cut_time(final)))
-        if self._options.format:
-            from stapes.text.formatting import ends_sentence, format_final
+        events.append(self._chain.rewrite(final))
 
-            final = format_final(final, self._mid_sentence)
-            self._mid_sentence = not ends_sentence(final.text)
-        events.append(final)
+    def _readings(self, text: str, decision: Decision, repeated: int) -> tuple[Alternative, ...]:
+        readings = without_first_words(decision.alternatives, repeated)
+        if self._options.alternatives and not readings:  # only carried words
+            return (Alternative(text, 1.0),)
+        return readings
 
     def _cut_time(self, final: Final) -> float:
         """Where the final's audio stops and the next one's starts."""
@@ -171,6 +197,12 @@ class Utterances:
             return final.end
         return max(final.end, (final.end + next_start) / 2, next_start - SHORTEST_GAP_SECONDS)
 
+    def fork(self, source: StreamInput) -> Self:
+        """A copy for a flush. It shares the chain, since its final is the stream's own."""
+        twin = copy.copy(self)
+        twin.search, twin._input, twin._gives_partials = self.search.copy(), source, False
+        return twin
+
     def follow_flush(self, drained: "Utterances") -> None:
         """Goes on after a copy has committed its words, without giving them again.
 
@@ -179,7 +211,7 @@ class Utterances:
         """
         if (drained._last_start, drained._last_end) != (self._last_start, self._last_end):
             self._last_start, self._last_end = drained._last_start, drained._last_end
-            self._may_repeat, self._mid_sentence = True, drained._mid_sentence
+            self._may_repeat = True
             self._input.keep_from = drained._input.keep_from
             self.search.finalize(settled_only=True)
             self._begin()
@@ -193,26 +225,42 @@ class Utterances:
             if 2 * word.start > start + end and word.start + word.end > 2 * end
         )
 
-    def save(self, parts: Parts) -> None:
-        parts.blobs["search"] = self.search.save()
-        parts.values |= {name[1:]: getattr(self, name) for name in _FLAGS}
-        parts.values |= {"opened": self._opened, "shown": self._shown}
-        parts.values["words_before_gap"] = self._words_before_gap
-        parts.values |= {"last_start": self._last_start, "last_end": self._last_end}
+    def save(self, snapshot: Snapshot) -> None:
+        search = self.search
+        frames = search.frames, min(search.idle_frames, search.frames), self._opened
+        times = (round(count * self._timing.frame_seconds, 6) for count in frames)
+        snapshot.blobs["search"] = search.save()
+        snapshot.write(
+            SavedUtterance(
+                speaking=self._speaking,
+                announced=self._announced,
+                may_repeat=self._may_repeat,
+                opened=self._opened,
+                shown=self._shown,
+                words_before_gap=self._words_before_gap,
+                last_start=self._last_start,
+                last_end=self._last_end,
+                open_words=OpenWords(search.words(), *times),
+                restart=search.restart if isinstance(search, ContinuedSearch) else None,
+            )
+        )
+        snapshot.values["mid_sentence"] = False  # 0.1.0 needs it, even with no formatting
+        self._chain.save(snapshot)
 
-    def load(self, parts: Parts) -> None:
-        for name in _FLAGS:
-            setattr(self, name, parts.flag(name[1:]))
-        self._opened, self._shown = parts.integer("opened", self.search.frames), parts.text("shown")
-        self._words_before_gap = parts.integer("words_before_gap", NEVER)
-        self._last_start, self._last_end = parts.seconds("last_start"), parts.seconds("last_end")
+    def load(self, snapshot: Snapshot) -> SavedUtterance:
+        saved = snapshot.read(SavedUtterance)
+        self._speaking, self._announced = saved.speaking, saved.announced
+        self._may_repeat, self._shown = saved.may_repeat, saved.shown
+        self._opened, self._words_before_gap = saved.opened, saved.words_before_gap
+        self._last_start, self._last_end = saved.last_start, saved.last_end
+        self._chain.load(snapshot)
+        return saved
 
-
-def _without_first_words(readings: tuple[Alternative, ...], count: int) -> tuple[Alternative, ...]:
-    if not count:
-        return readings
-    shares: dict[str, float] = {}
-    for reading in readings:
-        text = " ".join(reading.text.split()[count:])
-        shares[text] = shares.get(text, 0.0) + reading.confidence
-    return tuple(Alternative(text, min(share, 1.0)) for text, share in shares.items() if text)
+    def carry_over(self, earlier: OpenWords, frame: int) -> Restart:
+        """Takes the place of another model's search, with a new one that begins at `frame`."""
+        searched, idle = self._frames(earlier.searched_until), self._frames(earlier.idle_seconds)
+        self._opened = min(self._frames(earlier.opened_at), frame)
+        # Frames that neither search sees do not count as silence.
+        last_unit = max(0, max(searched, frame) - idle)
+        known_until = max([0.0, self._last_end, *(word.end for word in earlier.words)])
+        return Restart(frame, last_unit, earlier.words, known_until)

@@ -11,15 +11,17 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+from stapes.enrich.formatting import Formatting
 from stapes.enrich.refine.models import prepare
-from stapes.enrich.refine.rewriting import Reader, Rewriter, seconds_of, with_words
+from stapes.enrich.refine.rewriting import Reader, Rewriter, seconds_of
 from stapes.enrich.refine.whisper import Whisper
 from stapes.errors import DeviceError, OptionError
 from stapes.events import Event, Final
 from stapes.runtime.cpus import available_cpus
 from stapes.search.options import Phrase
 from stapes.streams.options import StreamOptions
-from stapes.text.formatting import ends_sentence, format_final
+from stapes.streams.snapshot import Snapshot
+from stapes.streams.stages import Chain
 
 # Whisper drops the last words of a window that is full to its end.
 _FILL_SECONDS = 28.0
@@ -104,11 +106,20 @@ class Refiner:
             raise OptionError("the second pass needs audio, and cannot keep to a list of phrases")
         return is_possible and options.refine is not False
 
-    def open(self, options: StreamOptions | None = None, *, live: bool = True) -> "SecondPass":
-        """For one channel of a stream that was opened with `keep_audio=True`."""
+    def open(
+        self, options: StreamOptions | None = None, *, live: bool = True, saved: bytes | None = None
+    ) -> "SecondPass":
+        """For one channel of a stream that was opened with `keep_audio=True`.
+
+        `saved` is from `SecondPass.save`, for a stream that goes on from a snapshot.
+        """
         phrases = [Phrase.parse(hotword) for hotword in options.hotwords] if options else []
         hotwords = [phrase.words for phrase in phrases if phrase.boost != 0]
-        return SecondPass(self, Rewriter(self._reader, hotwords), live)
+        # A file's windows finish in any order.
+        chain = Chain(Formatting(english=self.language == "en", in_order=live))
+        if saved is not None:
+            chain.load(Snapshot.unpack(saved))
+        return SecondPass(self, Rewriter(self._reader, hotwords), chain, live)
 
     def refine_all(self, events: Iterable[Event], options: StreamOptions) -> Iterator[Final]:
         """The refined finals among one recording's events. It blocks, and skips nothing."""
@@ -178,14 +189,13 @@ class SecondPass:
     A file's finals are held until they fill a window, or until `flush`, and are never skipped.
     """
 
-    def __init__(self, refiner: Refiner, rewriter: Rewriter, live: bool) -> None:
+    def __init__(self, refiner: Refiner, rewriter: Rewriter, chain: Chain, live: bool) -> None:
         self.live = live
-        self._refiner, self._rewriter = refiner, rewriter
+        self._refiner, self._rewriter, self._chain = refiner, rewriter, chain
         self._queue = refiner._live if live else refiner._files
         self._filling = _Window(self)
         self._windows: list[_Window] = []  # queued or under way
         self._previous: Final | None = None
-        self._mid_sentence = False
 
     def submit(self, final: Final) -> Future[Final | None]:
         """The result is the rewrite, or the first pass formatted and with `refined=False`, or
@@ -211,6 +221,23 @@ class SecondPass:
             if self.live:
                 self.flush()
         return future
+
+    def save(self) -> Future[bytes]:
+        """The state of the stages that follow Whisper, once the finals so far have passed them."""
+        saved: Future[bytes] = Future()
+
+        def pack(_: object = None) -> None:
+            snapshot = Snapshot()
+            self._chain.save(snapshot)
+            with suppress(InvalidStateError):
+                saved.set_result(snapshot.pack())
+
+        with self._refiner._changed:
+            if self.live and self._windows:
+                self._windows[-1].futures[-1].add_done_callback(pack)
+            else:
+                pack()
+        return saved
 
     @property
     def bottleneck(self) -> Future[Final | None] | None:
@@ -257,22 +284,9 @@ class SecondPass:
 
     def _resolve(self, future: Future[Final | None], final: Final | None) -> None:
         if final:
-            final = replace(final, audio=None)
-            if self._refiner.language == "en":
-                final = format_final(final, self._mid_sentence and self.live)
-            if self.live and not self._mid_sentence:
-                final = _as_new_sentence(final)
-            self._mid_sentence = not ends_sentence(final.text)
+            final = self._chain.rewrite(replace(final, audio=None))
         with suppress(InvalidStateError):  # Its caller has cancelled it.
             future.set_result(final)
-
-
-def _as_new_sentence(final: Final) -> Final:
-    """Whisper may go on with a sentence whose full stop has already been sent."""
-    first, *rest = final.words
-    if not final.refined or not first.word.islower():
-        return final
-    return with_words(final, [replace(first, word=first.word.capitalize()), *rest])
 
 
 def _chosen(device: str) -> str:

@@ -1,0 +1,103 @@
+"""Which streams to step, and when. It knows streams by number, and reads no clock of its own."""
+
+import math
+from dataclasses import dataclass
+from itertools import islice
+
+_BURST_SECONDS = 2.0  # that a live stream may catch up on before it counts as bulk work
+_BULK_SHARE = 8  # while live streams are due, at most one row in so many is bulk work
+_WORTHWHILE_GAIN = 2  # the streams that a wait must be expected to add to a batch
+_CENSUS_SECONDS = 2.0  # a live stream that has not stepped for twice this counts as idle
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    rows: list[int]  # to step now
+    late: float = 0.0  # the seconds by which the most overdue live row is past its deadline
+    wait: float | None = None  # with no rows: when to ask again; None is until a row is ready
+
+
+class Scheduler:
+    """Live streams take turns and go first. Files, and live streams that run ahead of real time,
+    are bulk work: they get the rest, and a small share even when there is no rest.
+
+    A step costs less in a large batch. So when many live streams are sending, one that becomes
+    ready gets a deadline `batch_wait` away, and those that follow it in that time join its batch.
+    """
+
+    def __init__(self, max_batch: int, chunk_seconds: float, batch_wait: float = 0.0) -> None:
+        self._max_batch, self._chunk, self._batch_wait = max_batch, chunk_seconds, batch_wait
+        self._live: dict[int, float] = {}  # each ready row's deadline, in the order of arrival
+        self._bulk: dict[int, float] = {}  # when each became ready
+        self._running: set[int] = set()
+        # For each live row, when a sender in real time would have sent what has been stepped.
+        self._pace: dict[int, float] = {}
+        self._senders: set[int] = set()  # the live rows that stepped in this period or the last
+        self._senders_now: set[int] = set()
+        self._period_ends = -math.inf
+
+    def open(self, row: int, *, live: bool) -> None:
+        if live:
+            self._pace[row] = -math.inf
+
+    def close(self, row: int) -> None:
+        for table in (self._live, self._bulk, self._pace):
+            table.pop(row, None)
+        for rows in (self._running, self._senders, self._senders_now):
+            rows.discard(row)
+
+    def ready(self, row: int, now: float, *, urgent: bool = False) -> bool:
+        """Notes that a row has work. True if a worker that waits should ask for a plan again."""
+        if row in self._running or row in self._bulk:
+            return False
+        if row not in self._pace:
+            self._bulk[row] = now
+            return True
+        wait = 0.0 if urgent else self._wait(now)
+        is_first = not self._live
+        self._live[row] = min(self._live.get(row, math.inf), now + wait)
+        return is_first or not wait or len(self._live) >= self._full_batch()
+
+    def next_batch(self, now: float) -> Plan:
+        """The plan's rows are running until each is given to `done`."""
+        live, bulk, room = self._live, self._bulk, self._max_batch
+        late = now - min(live.values(), default=math.inf)
+        if late >= 0 or (live and len(live) >= self._full_batch()):
+            overdue = now - self._chunk
+            rows = [row for row in islice(bulk, room // _BULK_SHARE) if bulk[row] < overdue]
+            rows += islice(live, room - len(rows))
+        elif bulk:  # a batch runs anyway, so there is nothing to wait for
+            rows = [*live, *islice(bulk, room - len(live))]
+        else:
+            return Plan([], wait=-late if live else None)
+        for row in rows:
+            del (live if row in live else bulk)[row]
+        self._running.update(rows)
+        return Plan(rows, max(late, 0.0))
+
+    def done(self, row: int, now: float, *, stepped: bool, backlog: float | None) -> None:
+        """`backlog` is the seconds of input that wait, or None if the row has no more work."""
+        self._running.discard(row)
+        pace = self._pace.get(row)
+        if pace is not None and stepped:
+            pace = self._pace[row] = min(max(pace, now - _BURST_SECONDS), now) + self._chunk
+            self._senders.add(row)
+            self._senders_now.add(row)
+        if backlog is not None:
+            is_bulk = pace is None or (pace > now and backlog > 2 * self._chunk)
+            (self._bulk if is_bulk else self._live)[row] = now  # it has waited once already
+
+    def lateness(self, now: float) -> float:
+        return max(0.0, now - min(self._live.values(), default=now))
+
+    def _full_batch(self) -> int:
+        return min(self._max_batch, len(self._senders))
+
+    def _wait(self, now: float) -> float:
+        if now >= self._period_ends:
+            is_recent = now < self._period_ends + _CENSUS_SECONDS
+            self._senders, self._senders_now = self._senders_now if is_recent else set(), set()
+            self._period_ends = now + _CENSUS_SECONDS
+        others = len(self._senders) - 1
+        expected = others * min(self._batch_wait / self._chunk, 1.0)
+        return self._batch_wait if expected >= _WORTHWHILE_GAIN else 0.0

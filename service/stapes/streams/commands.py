@@ -1,0 +1,55 @@
+"""Flush, finish, snapshot and sync, each carried out when the steps reach its place in the input.
+
+`Stream` and the engine both drive a stream in the same way: while `can_step`, step `current`, and
+after each step call `run`.
+"""
+
+from collections import deque
+from typing import Literal, TypeAlias
+
+from stapes.events import Done, Flushed, Notice, Saved, Synced
+from stapes.streams.input import Mark
+from stapes.streams.state import StreamState
+
+Command: TypeAlias = Literal["sync", "flush", "snapshot", "finish"]
+
+
+class CommandQueue:
+    """One thread may push input and `add` commands while another steps and runs them."""
+
+    def __init__(self, state: StreamState) -> None:
+        self.current = state  # or, during a flush, its fork
+        self.waiting: deque[tuple[Command, Mark]] = deque()
+        self._state = state
+
+    def add(self, command: Command) -> None:
+        self.waiting.append((command, self._state.input.mark))
+
+    def can_step(self) -> bool:
+        # Read first: audio that follows a command can only be counted after the command is queued.
+        received = self._state.input.received
+        return self.current.can_step(self.waiting[0][1].samples if self.waiting else received)
+
+    def run(self, notices: list[Notice]) -> None:
+        """Carries out the commands whose audio has all been stepped."""
+        state = self._state
+        while self.waiting and not self.can_step():
+            command, mark = self.waiting[0]
+            if command == "sync":
+                notices.append(Synced(state.processed))
+            elif command == "snapshot":
+                notices.append(Saved(state.save(mark).pack(), state.offset(mark)))
+            elif command == "flush":
+                if self.current is not state:
+                    notices += state.end_flush(self.current)
+                    self.current = state
+                elif state.utterances:  # raw outputs have nothing to commit
+                    self.current = state.begin_flush(mark)
+                    continue
+                notices.append(Flushed(round(mark.samples / state.input.rate, 6)))
+            elif state.total_outputs is None:
+                state.end_input()
+                continue
+            else:
+                notices += [*state.close("end"), Done(state.duration)]
+            self.waiting.popleft()
