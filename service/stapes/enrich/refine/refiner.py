@@ -115,11 +115,7 @@ class Refiner:
         """
         phrases = [Phrase.parse(hotword) for hotword in options.hotwords] if options else []
         hotwords = [phrase.words for phrase in phrases if phrase.boost != 0]
-        # A file's windows finish in any order.
-        chain = Chain(Formatting(english=self.language == "en", in_order=live))
-        if saved is not None:
-            chain.load(Snapshot.unpack(saved))
-        return SecondPass(self, Rewriter(self._reader, hotwords), chain, live)
+        return SecondPass(self, Rewriter(self._reader, hotwords), live, saved)
 
     def refine_all(self, events: Iterable[Event], options: StreamOptions) -> Iterator[Final]:
         """The refined finals among one recording's events. It blocks, and skips nothing."""
@@ -189,9 +185,15 @@ class SecondPass:
     A file's finals are held until they fill a window, or until `flush`, and are never skipped.
     """
 
-    def __init__(self, refiner: Refiner, rewriter: Rewriter, chain: Chain, live: bool) -> None:
+    def __init__(
+        self, refiner: Refiner, rewriter: Rewriter, live: bool, saved: bytes | None = None
+    ) -> None:
         self.live = live
-        self._refiner, self._rewriter, self._chain = refiner, rewriter, chain
+        self._refiner, self._rewriter = refiner, rewriter
+        # A file's windows finish in any order.
+        self._chain = Chain(Formatting(english=refiner.language == "en", in_order=live))
+        if saved is not None:
+            self._chain.load(Snapshot.unpack(saved))
         self._queue = refiner._live if live else refiner._files
         self._filling = _Window(self)
         self._windows: list[_Window] = []  # queued or under way
