@@ -1,5 +1,7 @@
 """What a stream reports. Times are seconds from the stream's first sample."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
@@ -9,6 +11,16 @@ from numpy.typing import NDArray
 from stapes.errors import StapesError
 
 Reason: TypeAlias = Literal["pause", "length", "flush", "end"]
+
+# Chinese and Japanese letters and punctuation. Korean is written with spaces.
+_UNSPACED = "[\u3001-\u30ff\u3400-\u9fff\uf900-\ufaff\uff01-\uff9f\U00020000-\U0003ffff]"
+_NEEDLESS_SPACE = re.compile(f"(?<={_UNSPACED}) (?={_UNSPACED})|(?<=[\u3001\u3002\uff01-\uff1f]) ")
+
+
+def join_words(texts: Iterable[str]) -> str:
+    """Words or sentences as one text: with spaces, except within Chinese and Japanese."""
+    text = " ".join(texts)
+    return text if text.isascii() else _NEEDLESS_SPACE.sub("", text)
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,7 +159,7 @@ class Transcript:
 
     @property
     def text(self) -> str:
-        return " ".join(utterance.text for utterance in self.utterances)
+        return join_words(utterance.text for utterance in self.utterances)
 
     @property
     def words(self) -> tuple[Word, ...]:

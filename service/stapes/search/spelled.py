@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 from stapes.errors import SnapshotError
+from stapes.events import join_words
 from stapes.search.interface import Alternative, Decision, Word
 from stapes.search.options import SearchOptions
 from stapes.search.settings import Timing
@@ -51,10 +52,18 @@ class SpelledState:
     def emit(self, token: int, frame: int, probability: float) -> None:
         """Add a token. A word is as sure as its least sure token."""
         unit = self._units[token]
+        if unit.is_punctuation and self._spellings:  # it comes late, so it sets no time
+            last = self._spellings[-1]
+            if len(last.letters) < LONGEST_WORD_BYTES:
+                self._spellings[-1] = last._replace(letters=last.letters + unit.spelling)
+                self._text = None
+                return
         if unit.starts_word:
             self._word_is_open = False
         if unit.spelling:
-            if self._word_is_open and len(self._spellings[-1].letters) < LONGEST_WORD_BYTES:
+            is_mid_character = 0x80 <= unit.spelling[0] < 0xC0
+            longest = LONGEST_WORD_BYTES + 3 * is_mid_character
+            if self._word_is_open and len(self._spellings[-1].letters) < longest:
                 letters, first, _, confidence = self._spellings.pop()
             else:
                 letters, first, confidence = b"", frame, 1.0
@@ -68,7 +77,8 @@ class SpelledState:
 
     def hold(self, token: int, frame: int) -> None:
         """Note that the last token lasts through `frame`."""
-        if self._units[token].spelling and self._spellings:
+        unit = self._units[token]
+        if unit.spelling and not unit.is_punctuation and self._spellings:
             self._spellings[-1] = self._spellings[-1]._replace(last=frame)
             self._idle_since = frame + 1
 
@@ -79,7 +89,7 @@ class SpelledState:
     @property
     def text(self) -> str:
         if self._text is None:
-            self._text = " ".join(filter(None, (spelling.word for spelling in self._spellings)))
+            self._text = join_words(filter(None, (spelling.word for spelling in self._spellings)))
         return self._text
 
     def words(self) -> tuple[Word, ...]:
@@ -96,7 +106,7 @@ class SpelledState:
         self._text = None
         if not (words and self._list_alternatives):
             return Decision(words)
-        return Decision(words, (Alternative(" ".join(word.word for word in words), 1.0),))
+        return Decision(words, (Alternative(join_words(word.word for word in words), 1.0),))
 
     def _timed(self, count: int) -> tuple[Word, ...]:
         limits = [spelling.first for spelling in self._spellings[1:]] + [self.frames]
