@@ -1,6 +1,6 @@
-"""Search for transducers whose predictor sees only the last few tokens, as icefall's do."""
+"""Search for transducers."""
 
-from stapes.search.transducer.joiner import JOINER_FILE
+from stapes.search.transducer.joiner import JOINER_FILE, PREDICTOR_FILE
 from stapes.search.transducer.search import TransducerSearch
 
-__all__ = ["JOINER_FILE", "TransducerSearch"]
+__all__ = ["JOINER_FILE", "PREDICTOR_FILE", "TransducerSearch"]

@@ -1,29 +1,39 @@
-"""The predictor and joiner, which a bundle holds as one small graph."""
+"""The two small graphs of a transducer's search.
+
+    joiner.onnx     (encoder frames [N, width], memory [N, size]) -> log probabilities [N, tokens]
+    predictor.onnx  (tokens [N], memory [N, size]) -> the memory after those tokens
+
+A path's memory is float32, and starts as what the blank makes of zeros. If the joiner takes it
+as int64, it is the last few tokens, and the bundle needs no predictor.
+
+Both always run on the CPU in float32: they are a small part of the arithmetic, and their errors
+would go straight into the choice of token.
+"""
 
 from __future__ import annotations
 
 import contextlib
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import onnx
 import onnxruntime
 from numpy.typing import NDArray
 
 from stapes.errors import DeviceError, ModelError
 from stapes.native import ops
+from stapes.search.transducer.graphs import Nodes, value
 
 JOINER_FILE = "joiner.onnx"
+PREDICTOR_FILE = "predictor.onnx"
 NO_TOKEN = -1  # fills the context before a stream's first token
 
 
-class Joiner:
-    """(encoder frames [N, width], last tokens [N, context]) -> log probabilities [N, tokens].
+class SmallGraph:
+    """Takes its inputs by position."""
 
-    It always runs on the CPU in float32: it is under 1% of the encoder's arithmetic, and its
-    errors would go straight into the choice of token.
-    """
-
-    def __init__(self, model: Path | bytes) -> None:
+    def __init__(self, model: Path | bytes, name: str) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         options.log_severity_level = 4
@@ -31,16 +41,42 @@ class Joiner:
             ops.register(options, "float32")
         try:
             self._session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-            shapes = {value.name: value.shape for value in self._session.get_inputs()}
-            self.width = int(shapes["encoded"][1])
-            self.context_size = int(shapes["context"][1])
-            self.token_count = int(self._session.get_outputs()[0].shape[1])
+            self._names = [entry.name for entry in self._session.get_inputs()]
+            self._describe()
         except Exception as error:  # ONNX Runtime's errors share no other base
-            raise ModelError(f"the bundle's {JOINER_FILE} cannot be loaded: {error}") from None
+            raise ModelError(f"the bundle's {name} cannot be loaded: {error}") from None
 
-    def __call__(
-        self, encoded: NDArray[np.float32], contexts: NDArray[np.int64]
-    ) -> NDArray[np.float32]:
-        scores: NDArray[np.float32]
-        (scores,) = self._session.run(None, {"encoded": encoded, "context": contexts})
-        return scores
+    def _describe(self) -> None:
+        """Reads what a subclass needs of the graph's signature."""
+
+    def run(self, *inputs: NDArray[Any]) -> list[NDArray[Any]]:
+        return list(self._session.run(None, dict(zip(self._names, inputs, strict=True))))
+
+    def __call__(self, *inputs: NDArray[Any]) -> NDArray[Any]:
+        return self.run(*inputs)[0]
+
+
+class Joiner(SmallGraph):
+    def __init__(self, model: Path | bytes) -> None:
+        super().__init__(model, JOINER_FILE)
+
+    def _describe(self) -> None:
+        encoded, memory = self._session.get_inputs()
+        self.width, self.memory_size = int(encoded.shape[1]), int(memory.shape[1])
+        self.takes_tokens = memory.type == "tensor(int64)"
+        self.token_count = int(self._session.get_outputs()[0].shape[1])
+
+    def empty_memory(self) -> NDArray[Any]:
+        if self.takes_tokens:
+            return np.full((1, self.memory_size), NO_TOKEN, np.int64)
+        return np.zeros((1, self.memory_size), np.float32)
+
+
+def context_predictor(size: int, like: onnx.ModelProto) -> onnx.ModelProto:
+    """The predictor of a joiner that takes the last `size` tokens."""
+    nodes, kind = Nodes("context"), onnx.TensorProto.INT64
+    older = nodes("Slice", "memory", nodes.integers(1), nodes.integers(size), nodes.integers(1))
+    newest = nodes("Reshape", "token", nodes.integers(-1, 1))
+    result = value(nodes("Concat", older, newest, axis=1), kind, "N", size)
+    inputs = [value("token", kind, "N"), value("memory", kind, "N", size)]
+    return nodes.model(inputs, [result], like)

@@ -7,36 +7,40 @@ It keeps that credit only if the whole hotword follows, up to a word boundary.
 
 from __future__ import annotations
 
+import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 
 from stapes.errors import OptionError
 from stapes.search.options import Phrase, SearchOptions
-from stapes.search.units import Unit, read_units
+from stapes.search.units import Unit
 
 SPACE = b" "
+
+_MARKS = re.compile(b"[,.?!]|\xe3\x80[\x81\x82]|\xef\xbc[\x81\x8c\x9f]")
+# A kana or an ideograph, or as much of its start as one token holds.
+_UNSPACED = re.compile(b"[\xe3-\xe9]([\x80-\xbf]{2})?")
 
 
 class Alphabet:
     """What each token adds to the text that hotwords are matched in."""
 
     def __init__(self, units: Sequence[Unit]) -> None:
-        self.units = [Unit(_folded(u.spelling), u.starts_word, u.ends_word) for u in units]
-        self._pieces = {unit.spelling for unit in self.units}
+        spellings = [_folded(unit.spelling) for unit in units]
+        self.parts = [
+            (SPACE * unit.starts_word + _parted(letters) + SPACE * unit.ends_word).split(SPACE)
+            for unit, letters in zip(units, spellings, strict=True)
+        ]
+        self._pieces = set(spellings)
         self._longest = max(map(len, self._pieces))
 
     def spell(self, word: str) -> bytes:
-        """`word` as paths would spell it. Ideographs stand apart, as words do."""
-        characters = read_units(list(word.lower()))
-        letters = b"".join(
-            SPACE + unit.spelling + SPACE
-            if unit.ends_word and unit.spelling in self._pieces
-            else character.encode()
-            for character, unit in zip(word.lower(), characters, strict=True)
-        )
-        if not all(self._can_spell(part) for part in letters.split()):
+        """`word` as paths would spell it."""
+        letters = word.lower().encode()
+        parts = _MARKS.sub(SPACE, letters).split()
+        if not (parts and all(map(self._can_spell, parts))):
             raise OptionError(f"this model's tokens cannot spell the hotword {word!r}")
-        return letters
+        return _parted(letters)
 
     def _can_spell(self, letters: bytes) -> bool:
         reached = {0}
@@ -49,13 +53,13 @@ class Alphabet:
 
 class Hotwords:
     def __init__(self, alphabet: Alphabet, options: SearchOptions, letter_bonus: float) -> None:
-        self._units = alphabet.units
+        self._parts = alphabet.parts
         self._rates: dict[bytes, float] = {}
         for written in options.hotwords:
             phrase = Phrase.parse(written)
             if phrase.pronunciations:
                 raise OptionError(
-                    f"a transducer spells hotwords itself; drop the pronunciation in {written!r}"
+                    f"this model spells hotwords itself; drop the pronunciation in {written!r}"
                 )
             words = SPACE.join(map(alphabet.spell, phrase.words)).split()
             boost = options.hotword_boost if phrase.boost is None else phrase.boost
@@ -68,14 +72,12 @@ class Hotwords:
 
     def follow(self, place: bytes, token: int) -> tuple[bytes, float]:
         """The place after `token`, and the change of score, which is negative for a near miss."""
-        unit = self._units[token]
+        first, *others = self._parts[token]
         gain = -self._credit(place)
-        if unit.starts_word:
+        place += first
+        for letters in others:
             place, earned = self._end_word(place)
-            gain += earned
-        place += unit.spelling
-        if unit.ends_word:
-            place, earned = self._end_word(place)
+            place += letters
             gain += earned
         while place and not self._continuations(place):
             start = place.find(SPACE, 1)
@@ -107,6 +109,12 @@ class Hotwords:
 
 def _letters(text: bytes) -> int:
     return len(text) - text.count(SPACE)
+
+
+def _parted(letters: bytes) -> bytes:
+    """Punctuation ends a word, and in Chinese and Japanese each character stands as one."""
+    apart = _MARKS.sub(SPACE, letters)
+    return _UNSPACED.sub(lambda found: SPACE + found[0] + SPACE * bool(found[1]), apart)
 
 
 def _folded(spelling: bytes) -> bytes:

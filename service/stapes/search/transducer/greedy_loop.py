@@ -1,0 +1,82 @@
+"""Greedy search as one ONNX loop, so that a batch's whole step is one call into native code."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnx
+from onnx import TensorProto
+
+from stapes.search.transducer.graphs import Nodes, value
+
+BOOL, FLOAT, INT = TensorProto.BOOL, TensorProto.FLOAT, TensorProto.INT64
+NOTHING = -1
+
+
+def greedy_loop(
+    joiner: onnx.ModelProto,
+    predictor: onnx.ModelProto,
+    is_emitted: Sequence[bool],
+    tokens_per_frame: int,
+) -> onnx.ModelProto:
+    """(frames [M, width], first [N], end [N], memory [N, size]) -> memory and three [turns, N].
+
+    Stream n reads the frames from first[n] up to end[n], and at least one. At each turn, each
+    stream has a token or NOTHING, the frame that it was at, and the token's log probability.
+    """
+    kind = joiner.graph.input[1].type.tensor_type.elem_type
+    turn = Nodes("turn")
+    zero, one = turn.integers(0), turn.integers(1)
+    is_active = turn("Less", "at", "end")
+    encoded = turn("Gather", "frames", turn("Min", "at", turn("Sub", "end", one)))
+    (scores,) = turn.include(joiner, encoded, "memory")
+    column = turn("ArgMax", scores, axis=1)
+    token = turn("Reshape", column, turn.integers(-1))
+    likelihood = turn("Reshape", turn("GatherElements", scores, column, axis=1), turn.integers(-1))
+    emits = turn("And", is_active, turn("Gather", turn.constant(is_emitted, np.bool_), token))
+
+    then, otherwise = Nodes("then"), Nodes("otherwise")
+    chosen = (then("Compress", name, emits, axis=0) for name in (token, "memory"))
+    (predicted,) = then.include(predictor, *chosen)
+    rows = then("Transpose", then("NonZero", emits))
+    changed = value(then("ScatterND", "memory", rows, predicted), kind, "N", "size")
+    unchanged = value(otherwise("Identity", "memory"), kind, "N", "size")
+    branches = {"then_branch": then.graph([], [changed])}
+    memory = turn("If", _any(turn, emits), **branches, else_branch=otherwise.graph([], [unchanged]))
+
+    taken = turn("Add", "taken", one)
+    stays = turn("And", emits, turn("Less", taken, turn.integers(tokens_per_frame)))
+    at = turn("Where", stays, "at", turn("Add", "at", one))
+    body = turn.graph(
+        [
+            value("count", INT),
+            value("goes_on", BOOL),
+            value("at", INT, "N"),
+            value("taken", INT, "N"),
+            value("memory", kind, "N", "size"),
+        ],
+        [
+            value(_any(turn, turn("Less", at, "end")), BOOL),
+            value(at, INT, "N"),
+            value(turn("Where", stays, taken, zero), INT, "N"),
+            value(memory, kind, "N", "size"),
+            value(turn("Where", emits, token, turn.integers(NOTHING)), INT, "N"),
+            value(turn("Identity", "at"), INT, "N"),
+            value(likelihood, FLOAT, "N"),
+        ],
+    )
+
+    loop = Nodes("loop")
+    start = loop.constant(True, np.bool_), "first", loop("Sub", "first", "first"), "first_memory"
+    _, _, memory, tokens, places, likelihoods = loop.several(6, "Loop", "", *start, body=body)
+    inputs = [value("frames", FLOAT, "M", "width"), value("first", INT, "N")]
+    inputs += [value("end", INT, "N"), value("first_memory", kind, "N", "size")]
+    outputs = [value(memory, kind, "N", "size"), value(tokens, INT, "turns", "N")]
+    outputs += [value(places, INT, "turns", "N"), value(likelihoods, FLOAT, "turns", "N")]
+    return loop.model(inputs, outputs, joiner, predictor)
+
+
+def _any(nodes: Nodes, flags: str) -> str:
+    most = nodes("ReduceMax", nodes("Cast", flags, to=TensorProto.INT32), keepdims=0)
+    return nodes("Cast", most, to=BOOL)
