@@ -7,6 +7,12 @@ from stapes import Final, Partial, Progress, Recognizer, SpeechEnd, SpeechStart
 from support.streams import finals, pieces, run, script, scripted_bundle, words
 
 
+@pytest.fixture(scope="module")
+def slow_actor(tmp_path_factory):
+    """With steps of 800 ms."""
+    return Recognizer(scripted_bundle(tmp_path_factory.mktemp("slow"), chunk_frames=20), threads=1)
+
+
 def texts(events):
     return [final.text for final in finals(events)]
 
@@ -28,6 +34,16 @@ def spoken(events):
 def test_a_pause_ends_an_utterance(actor, endpoint_ms, blanks, expected):
     frames = script(" one" + "." * blanks + " two")
     assert texts(run(actor.stream(endpoint_ms=endpoint_ms), [frames])) == expected
+
+
+@pytest.mark.parametrize("lead", range(0, 20, 3))
+def test_a_pause_within_one_long_step_ends_an_utterance(slow_actor, lead):
+    frames = script("." * lead + " one" + "." * 15 + " two" + "." * 11 + " six")
+    events = run(slow_actor.stream(progress=True), [frames])
+    assert texts(events) == ["one", "two six"]
+    for kind in (Partial, Progress):  # each comes at most once a step
+        times = [event.processed for event in events if isinstance(event, kind)]
+        assert len(times) <= -(-(len(frames) + 7) // 20)
 
 
 def test_the_shortest_endpoint_splits_no_word(actor):

@@ -53,7 +53,8 @@ class Scheduler:
         if row not in self._pace:
             self._bulk[row] = now
             return True
-        wait = 0.0 if urgent else self._wait(now)
+        self._forget_idle_senders(now)
+        wait = 0.0 if urgent else self._wait()
         is_first = not self._live
         self._live[row] = min(self._live.get(row, math.inf), now + wait)
         return is_first or not wait or len(self._live) >= self._full_batch()
@@ -93,11 +94,13 @@ class Scheduler:
     def _full_batch(self) -> int:
         return min(self._max_batch, len(self._senders))
 
-    def _wait(self, now: float) -> float:
+    def _forget_idle_senders(self, now: float) -> None:
         if now >= self._period_ends:
             is_recent = now < self._period_ends + _CENSUS_SECONDS
             self._senders, self._senders_now = self._senders_now if is_recent else set(), set()
             self._period_ends = now + _CENSUS_SECONDS
+
+    def _wait(self) -> float:
         others = len(self._senders) - 1
         expected = others * min(self._batch_wait / self._chunk, 1.0)
         return self._batch_wait if expected >= _WORTHWHILE_GAIN else 0.0

@@ -12,7 +12,7 @@ from stapes.bundle import Bundle
 from stapes.enrich import chain_for
 from stapes.errors import OptionError, SnapshotError
 from stapes.events import Event, Final, Output, Transcript
-from stapes.recognizer.released import is_successor, open_words
+from stapes.recognizer.released import is_successor, migration_of
 from stapes.runtime.cpus import available_cpus
 from stapes.runtime.loading import load_encoder
 from stapes.streams.options import StreamOptions
@@ -106,8 +106,10 @@ class Recognizer:
         try:
             options = saved.options()
             is_exact = saved.model == self._pipeline.fingerprint
-            earlier = None if is_exact else open_words(saved, options)
-            return Stream(StreamState(self._pipeline, options, chain_for(options), saved, earlier))
+            migration = None if is_exact else migration_of(saved, options)
+            return Stream(
+                StreamState(self._pipeline, options, chain_for(options), saved, migration)
+            )
         except OptionError as error:
             raise SnapshotError(f"the snapshot's options cannot be used: {error}") from None
 

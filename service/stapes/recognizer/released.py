@@ -12,7 +12,7 @@ from stapes.events import Word
 from stapes.language.text import spoken_words
 from stapes.search.options import Phrase
 from stapes.search.settings import Timing
-from stapes.streams.migration import OpenWords
+from stapes.streams.migration import Migration, OpenWords
 from stapes.streams.options import StreamOptions
 from stapes.streams.snapshot import Snapshot
 from stapes.streams.utterances import SavedUtterance
@@ -20,6 +20,9 @@ from stapes.streams.utterances import SavedUtterance
 _FIRST_RELEASE = "01cf8605571333e420dc8e5b56beabe9"
 # Add the embedded model's fingerprint here whenever a release replaces it.
 _EARLIER_MODELS = (_FIRST_RELEASE,)
+# Those whose network state today's network can go on from, since it was fine-tuned from them. That
+# saves the words in the lookahead, whose audio 0.1.0 did not keep. A test checks that it is so.
+STATE_STILL_FITS = (_FIRST_RELEASE,)
 
 # The snapshots of 0.1.0 hold words only as numbers, in the saved form of its beam search.
 _TIMING = Timing(frame_seconds=0.04, start_offset=-0.04, end_offset=0.08)
@@ -35,6 +38,10 @@ def is_successor(bundle: Bundle, fingerprint: str) -> bool:
     return fingerprint in _EARLIER_MODELS and (
         bundle.folder == EMBEDDED or bundle.fingerprint == _embedded_fingerprint()
     )
+
+
+def migration_of(snapshot: Snapshot, options: StreamOptions) -> Migration:
+    return Migration(open_words(snapshot, options), snapshot.model in STATE_STILL_FITS)
 
 
 def open_words(snapshot: Snapshot, options: StreamOptions) -> OpenWords:

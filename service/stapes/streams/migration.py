@@ -1,7 +1,8 @@
 """Going on with a stream whose snapshot an earlier version of the model made.
 
-That model's network and search states mean nothing to this one. So both start afresh, on the audio
-that the snapshot holds, and the open utterance's words are carried over as text.
+That model's search state means nothing to this one, so a new search starts, and the open
+utterance's words are carried over as text. The network starts afresh too, on the audio that the
+snapshot holds, unless it is so close to the earlier one that it can go on from its state.
 """
 
 import copy
@@ -22,6 +23,11 @@ class OpenWords(msgspec.Struct, frozen=True):
     searched_until: Seconds
     idle_seconds: Seconds  # of blanks before that
     opened_at: Seconds
+
+
+class Migration(msgspec.Struct, frozen=True):
+    open_words: OpenWords
+    keeps_network_state: bool
 
 
 class Restart(msgspec.Struct, frozen=True):

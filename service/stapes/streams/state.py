@@ -9,7 +9,7 @@ from stapes.errors import OptionError
 from stapes.events import Event, Output, Reason
 from stapes.search import SearchState
 from stapes.streams.input import Mark, StreamInput
-from stapes.streams.migration import ContinuedSearch, OpenWords
+from stapes.streams.migration import ContinuedSearch, Migration
 from stapes.streams.options import StreamOptions
 from stapes.streams.snapshot import Snapshot
 from stapes.streams.stages import Chain
@@ -26,17 +26,18 @@ class StreamState:
         options: StreamOptions,
         chain: Chain,
         saved: Snapshot | None = None,
-        earlier: OpenWords | None = None,
+        migration: Migration | None = None,
     ) -> None:
-        """`earlier` comes with a snapshot that an earlier version of the model made."""
+        """`migration` comes with a snapshot that an earlier version of the model made."""
         self.pipeline, self.options = pipeline, options
         manifest, encoder = pipeline.manifest, pipeline.encoder
         chunk = manifest.chunk_frames if pipeline.can_stream else None
         self.input = StreamInput(pipeline.extractor, options, chunk, pipeline.lookahead_seconds)
+        restarts = migration is not None and not migration.keeps_network_state
         if saved:
-            self.input.load(saved, rewind=earlier is not None)
-        exact = None if earlier else saved
-        self.slot = encoder.new_slot(exact.blob("state", encoder.state_bytes) if exact else None)
+            self.input.load(saved, rewind=restarts)
+        state = saved.blob("state", encoder.state_bytes) if saved and not restarts else None
+        self.slot = encoder.new_slot(state)
         # The index that the network's next output has in the recording; negative during the delay.
         self.position = self.input.frame // manifest.stride - manifest.delay_frames
         self.first_output = 0  # the first that means something; later if the network restarted
@@ -51,27 +52,28 @@ class StreamState:
                     "phrases or alternatives"
                 )
             return
-        search = pipeline.search
+        search, exact = pipeline.search, None if migration else saved
         self.search: SearchState = (
             search.restore(exact.blob("search"), wanted) if exact else search.start(wanted)
         )
         self.utterances = Utterances(self.search, pipeline.timing, options, self.input, chain)
         if saved:
-            self._load_utterance(self.utterances, saved, earlier)
+            self._load_utterance(self.utterances, saved, migration)
 
     def _load_utterance(
-        self, utterances: Utterances, saved: Snapshot, earlier: OpenWords | None
+        self, utterances: Utterances, saved: Snapshot, migration: Migration | None
     ) -> None:
         values, pipeline = utterances.load(saved), self.pipeline
         restart = values.restart
-        if earlier:
-            restart = utterances.carry_over(earlier, self.input.frame // pipeline.manifest.stride)
+        if migration:
+            delay = 0 if migration.keeps_network_state else pipeline.manifest.delay_frames
+            restart = utterances.carry_over(migration.open_words, max(0, self.position + delay))
         if restart:
             self.first_output = restart.frame
             utterances.search = ContinuedSearch(self.search, restart, pipeline.frame_seconds)
         frames = utterances.search.frames
         saved.require(frames == max(self.first_output, self.position), "search")
-        saved.require(earlier is not None or values.opened <= frames, "opened")
+        saved.require(migration is not None or values.opened <= frames, "opened")
 
     @property
     def duration(self) -> float:
