@@ -1,12 +1,13 @@
 """A Hugging Face Whisper checkpoint to an int8 CTranslate2 model, without PyTorch.
 
-Run as `python -m stapes_export.whisper SOURCE TARGET`, so that its memory goes when it is done.
+Run as `python -m stapes_export.whisper SOURCE TARGET WEIGHTS...`, so that its memory goes when it
+is done. What is wrong with the model goes to standard output; any other failure is a traceback.
 """
 
 import json
 import shutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,21 +20,38 @@ from stapes_export.weights import read_weights
 _TIMESTAMP_SECONDS = 0.02
 
 
-def convert_whisper(source: Path, target: Path) -> None:
+class _Parts(dict[str, Any]):
+    """What one of the model's files holds. A missing entry is the model's fault."""
+
+    def __init__(self, holder: str) -> None:
+        self._holder = holder
+
+    def __missing__(self, name: str) -> Any:
+        raise ModelError(f"{self._holder} lacks {name}")
+
+
+def _read_json(path: Path) -> _Parts:
+    parts = _Parts(path.name)
+    try:
+        parts.update(json.loads(path.read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise ModelError(f"{path.name} is damaged: {error}") from error
+    return parts
+
+
+def convert_whisper(source: Path, target: Path, files: Sequence[Path]) -> None:
     from ctranslate2.specs import WhisperSpec
 
-    config = json.loads((source / "config.json").read_bytes())
+    config = _read_json(source / "config.json")
     if config.get("model_type") != "whisper":
         raise ModelError(f"it is a {config.get('model_type')!r} model, not Whisper")
-    files = sorted(source.glob("model*.safetensors")) or sorted(source.glob("pytorch_model*.bin"))
     if not files:
         raise ModelError("it has no model.safetensors")
     with tqdm(total=4, desc="Converting Whisper to int8, once", disable=None, leave=False) as bar:
-        weights = {
-            name.removeprefix("model."): np.array(value, np.float32)
-            for file in files
-            for name, value in read_weights(file).items()
-        }
+        weights = _Parts("its checkpoint")
+        for file in files:
+            for name, value in read_weights(file).items():
+                weights[name.removeprefix("model.")] = np.array(value, np.float32)
         bar.update()
         spec = WhisperSpec(
             config["encoder_layers"],
@@ -88,10 +106,8 @@ def _fill_weights(spec: Any, weights: Mapping[str, Any]) -> None:
 
 
 def _fill_decoding(spec: Any, source: Path, config: dict[str, Any]) -> None:
-    from tokenizers import Tokenizer
-
     generation = source / "generation_config.json"
-    given = config | (json.loads(generation.read_bytes()) if generation.exists() else {})
+    given = config | (_read_json(generation) if generation.exists() else {})
     layers, heads = config["decoder_layers"], config["decoder_attention_heads"]
     upper_half = [(layer, head) for layer in range(layers // 2, layers) for head in range(heads)]
     spec.config.alignment_heads = given.get("alignment_heads") or upper_half
@@ -99,7 +115,9 @@ def _fill_decoding(spec: Any, source: Path, config: dict[str, Any]) -> None:
     spec.config.suppress_ids_begin = given.get("begin_suppress_tokens") or []
     spec.config.lang_ids = sorted(given.get("lang_to_id", {}).values())
 
-    ids = Tokenizer.from_file(str(source / "tokenizer.json")).get_vocab()
+    tokenizer = _read_json(source / "tokenizer.json")
+    added = {token["content"]: token["id"] for token in tokenizer["added_tokens"]}
+    ids = tokenizer["model"]["vocab"] | added
     tokens = sorted(ids, key=ids.__getitem__)
     unlisted = config["vocab_size"] - len(tokens)  # Older tokenizers leave out the timestamps.
     spec.register_vocabulary(
@@ -111,8 +129,7 @@ if __name__ == "__main__":
     # CTranslate2 would spend seconds importing it, for tensors that this module never has.
     sys.modules["torch"] = None  # type: ignore[assignment]
     try:
-        convert_whisper(Path(sys.argv[1]), Path(sys.argv[2]))
-    except Exception as error:  # The tokenizer's errors have no narrower base.
-        known = isinstance(error, StapesError | OSError)
-        print(error if known else f"it is damaged or incomplete ({error!r})")
+        convert_whisper(Path(sys.argv[1]), Path(sys.argv[2]), [*map(Path, sys.argv[3:])])
+    except (StapesError, OSError) as error:
+        print(error)
         sys.exit(1)

@@ -1,5 +1,9 @@
 """The failures that a user can cause and cure. Each message names the cause."""
 
+# Raised by code that does not fit a library. Whatever catches widely, to name a bad file or model,
+# lets these through.
+PROGRAM_FAULTS = (AttributeError, ImportError, NameError, TypeError)
+
 
 class StapesError(Exception):
     """Shown to users as a message, never as a traceback. `code` is its name on the wire."""

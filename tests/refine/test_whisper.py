@@ -1,9 +1,6 @@
 """With the real whisper-tiny, which is downloaded once."""
 
 import json
-import subprocess
-import sys
-from pathlib import Path
 
 import httpx
 import numpy as np
@@ -11,24 +8,18 @@ import pytest
 
 from stapes import Recognizer
 from stapes.cli import main
-from stapes.enrich.refine.models import prepare
+from stapes.enrich.refine.vocabulary import Vocabulary
 from stapes.enrich.refine.whisper import log_mel, mel_filters
-from stapes.errors import DeviceError, ModelError, OptionError
+from stapes.errors import DeviceError, OptionError
 from stapes.refine import Refiner
 from stapes.text.scoring import score
 from support.server import Server
-
-TINY = "openai/whisper-tiny"
+from support.whisper import TINY, tiny_whisper
 
 
 @pytest.fixture(scope="module")
 def tiny():
-    try:
-        return prepare(TINY)
-    except ModelError as error:
-        if "fetching it failed" not in str(error):
-            raise
-        pytest.skip(str(error))
+    return tiny_whisper()
 
 
 @pytest.fixture(scope="module")
@@ -95,36 +86,16 @@ def test_the_server_refines_streams_and_uploads(
     assert upload.json()["text"] == refined.text
 
 
-def test_a_folder_is_converted_once_and_without_pytorch(tiny, tmp_path, monkeypatch):
-    from huggingface_hub import hf_hub_download
-
-    source = Path(hf_hub_download(TINY, "model.safetensors")).parent
-    (tmp_path / "torch.py").write_text("raise SystemExit('PyTorch was imported')")
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    converted = prepare(source)
-    assert (converted / "model.bin").read_bytes() == (tiny / "model.bin").read_bytes()
-    monkeypatch.setattr(subprocess, "run", None)
-    assert prepare(source) == converted
-
-
-def test_unusable_models_name_the_cause(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    with pytest.raises(ModelError, match=r"lacks config\.json"):
-        prepare(tmp_path)
-    (tmp_path / "config.json").write_text('{"model_type": "bert"}')
-    (tmp_path / "tokenizer.json").write_text("{}")
-    with pytest.raises(ModelError, match="'bert' model, not Whisper"):
-        prepare(tmp_path)
-    assert list((tmp_path / "cache/stapes/whisper").iterdir()) == []
-    monkeypatch.setitem(sys.modules, "ctranslate2", None)
-    with pytest.raises(ModelError, match="`refine` extra"):
-        prepare(TINY)
-
-
 def test_unusable_settings_name_the_cause(tiny, monkeypatch):
     with pytest.raises(OptionError, match="language 'xx'"):
         Refiner(tiny, language="xx")
     monkeypatch.setattr("ctranslate2.get_cuda_device_count", lambda: 0)
     with pytest.raises(DeviceError, match="no CUDA device"):
         Refiner(tiny, device="cuda")
+
+
+def test_special_tokens_in_a_hotword_are_only_text(tiny):
+    vocabulary = Vocabulary(tiny / "tokenizer.json")
+    tokens = vocabulary.encode("Zoë <|en|>")
+    assert max(tokens) < vocabulary.special("endoftext") < vocabulary.special("en")
+    assert vocabulary.decode(tokens) == " Zoë <|en|>"

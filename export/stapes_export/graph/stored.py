@@ -12,7 +12,7 @@ import onnx
 from onnx import numpy_helper
 
 from stapes.bundle import Bundle
-from stapes.errors import ModelError
+from stapes.errors import PROGRAM_FAULTS, ModelError
 from stapes_models import stack
 
 METADATA_KEY = "stapes.stack"
@@ -37,6 +37,8 @@ def read_stack(model: str | os.PathLike[str] | None = None) -> list[stack.Layer]
     path = Bundle.load(model).model_path
     try:
         proto = onnx.load(path, load_external_data=False)
+    except PROGRAM_FAULTS:
+        raise
     except Exception as error:  # protobuf's, which is not ours to import
         raise ModelError(f"{path} is not an ONNX model: {error}") from None
     metadata = {entry.key: entry.value for entry in proto.metadata_props}

@@ -9,7 +9,7 @@ from typing import Any
 import onnxruntime
 
 from stapes.bundle import Bundle
-from stapes.errors import DeviceError, ModelError, OptionError
+from stapes.errors import PROGRAM_FAULTS, DeviceError, ModelError, OptionError
 
 CPU = "CPUExecutionProvider"
 
@@ -31,6 +31,8 @@ def open_session(
     try:
         source = model if isinstance(model, bytes) else str(model)
         return onnxruntime.InferenceSession(source, options, providers, enable_fallback=False)
+    except PROGRAM_FAULTS:
+        raise
     except Exception as error:  # ONNX Runtime's errors share no base
         raise ModelError(f"ONNX Runtime cannot load {name}: {one_line(error)}") from error
 

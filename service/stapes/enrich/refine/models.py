@@ -1,5 +1,6 @@
 """From what `--refine` says to a folder that CTranslate2 loads."""
 
+import contextlib
 import hashlib
 import importlib.util
 import os
@@ -9,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from stapes.errors import ModelError
+from stapes.errors import PROGRAM_FAULTS, ModelError, StapesError
 
 # Part of each converted model's key: raise it when the conversion changes.
 _CONVERSION_VERSION = 1
@@ -18,6 +19,17 @@ _SHORT_NAME = re.compile(
     r"(?:whisper-)?((?:tiny|base|small|medium)(?:\.en)?|large-v[23](?:-turbo)?)"
 )
 _SETTINGS = ["config.json", "generation_config.json", "tokenizer.json", "vocabulary.*"]
+# Only the first of these that a model has is fetched and read. Some, such as large-v3, hold their
+# weights several times over.
+_WEIGHTS = (
+    "model.safetensors",
+    "model.bin",
+    "model-*.safetensors",
+    "pytorch_model.bin",
+    "pytorch_model-*.bin",
+    "model*.safetensors",
+    "pytorch_model*.bin",
+)
 
 
 def prepare(model: str | os.PathLike[str]) -> Path:
@@ -45,21 +57,32 @@ def prepare(model: str | os.PathLike[str]) -> Path:
     for needed in ("config.json", "tokenizer.json"):
         if not (source / needed).is_file():
             raise ModelError(f"{name} is not a Whisper model: it lacks {needed}")
-    if (source / "model.bin").is_file():
-        return source  # Already in CTranslate2's format.
-    _convert(name, source, target)
-    return target
+    if not (source / "model.bin").is_file():
+        _convert(name, source, target)
+        return target
+    if hub:  # Already in CTranslate2's format. The link spares the next run the network.
+        with contextlib.suppress(OSError):
+            cache.mkdir(parents=True, exist_ok=True)
+            target.unlink(missing_ok=True)
+            target.symlink_to(source, target_is_directory=True)
+    return source
+
+
+def _weights_in(folder: Path) -> list[Path]:
+    return next(filter(None, (sorted(folder.glob(pattern)) for pattern in _WEIGHTS)), [])
 
 
 def _download(name: str, revision: str | None) -> Path:
     from huggingface_hub import snapshot_download
 
     try:
-        for weights in (["model*.safetensors", "model.bin"], ["pytorch_model*.bin"]):
-            patterns = _SETTINGS + weights
+        for weights in _WEIGHTS:
+            patterns = [*_SETTINGS, weights]
             folder = Path(snapshot_download(name, revision=revision, allow_patterns=patterns))
-            if any(any(folder.glob(pattern)) for pattern in weights):
+            if any(folder.glob(weights)):
                 break
+    except PROGRAM_FAULTS:
+        raise
     except Exception as error:  # Its errors, and its HTTP client's, share no base.
         reason = " ".join(str(error).split()) or type(error).__name__
         raise ModelError(f"{name} is not a folder, and fetching it failed: {reason}") from error
@@ -73,11 +96,15 @@ def _convert(name: str, source: Path, target: Path) -> None:
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".converting-") as scratch:
             unfinished = Path(scratch, "model")
             unfinished.mkdir()
-            command = [sys.executable, "-P", "-m", "stapes_export.whisper", source, unfinished]
-            done = subprocess.run(command, stdout=subprocess.PIPE, text=True)  # type: ignore[arg-type]
-            if done.returncode:
-                reason = done.stdout.strip() or f"the converter ended with status {done.returncode}"
+            paths = map(str, (source, unfinished, *_weights_in(source)))
+            command = [sys.executable, "-P", "-m", "stapes_export.whisper", *paths]
+            done = subprocess.run(command, stdout=subprocess.PIPE, text=True)
+            if done.returncode and (reason := done.stdout.strip()):
                 raise ModelError(f"cannot convert {name}: {reason}")
+            if done.returncode:
+                cause = "it was killed, probably for lack of memory"
+                cause = cause if done.returncode < 0 else "its own error is printed above"
+                raise StapesError(f"the converter failed while it worked on {name}: {cause}")
             unfinished.rename(target)
     except OSError as error:
         if not target.is_dir():  # Otherwise another process got there first.

@@ -1,7 +1,9 @@
 """Whisper on CTranslate2: up to 30 seconds of audio in, timed words out."""
 
+import ctypes
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib import metadata
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -9,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from stapes.enrich.refine.vocabulary import Vocabulary
 from stapes.errors import DeviceError, ModelError, OptionError
 from stapes.events import Word
 
@@ -39,10 +42,12 @@ class Whisper:
         self, folder: Path, device: str, language: str, workers: int, threads: int, beam: int = 4
     ) -> None:
         import ctranslate2
-        from tokenizers import Tokenizer
 
+        self._vocabulary = Vocabulary(folder / "tokenizer.json")
+        self._special, self._encode = self._vocabulary.special, self._vocabulary.encode
+        if device == "cuda":
+            load_cublas()
         try:
-            self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
             self._model = ctranslate2.models.Whisper(
                 str(folder),
                 device,
@@ -50,7 +55,7 @@ class Whisper:
                 inter_threads=workers,
                 intra_threads=threads,
             )
-        except Exception as error:  # The tokenizer's errors have no narrower base.
+        except (RuntimeError, ValueError, IndexError, MemoryError) as error:  # its C++ errors
             if "CUDA" in str(error):
                 raise DeviceError(f"Whisper cannot run on CUDA here: {error}") from error
             raise ModelError(f"cannot load the Whisper model in {folder}: {error}") from error
@@ -66,12 +71,12 @@ class Whisper:
         if self._model.is_multilingual:
             self._start += [self._special(language), self._special("transcribe")]
         self._end = self._special("endoftext")
-        self._tokenizer.encode_special_tokens = True  # "<|en|>" in a hotword is only text.
         if device == "cuda":
             try:  # CUDA's libraries are loaded on first use.
                 self.read(np.zeros(SAMPLE_RATE, np.float32))
             except RuntimeError as error:
-                raise DeviceError(f"Whisper cannot run on CUDA here: {error}") from error
+                cure = "; run: pip install nvidia-cublas-cu12" if "cublas" in str(error) else ""
+                raise DeviceError(f"Whisper cannot run on CUDA here: {error}{cure}") from error
 
     def read(
         self, samples: NDArray[np.float32], prompt: str = "", prefix: str = "", quick: bool = False
@@ -110,20 +115,14 @@ class Whisper:
         words = self._words(tokens, len(known), alignment)
         return Reading(words, result.no_speech_prob, is_quick=is_quick)
 
-    def _special(self, name: str) -> Any:
-        return self._tokenizer.token_to_id(f"<|{name}|>")
-
-    def _encode(self, text: str) -> list[int]:
-        return self._tokenizer.encode(f" {text}", add_special_tokens=False).ids if text else []
-
     def _words(self, tokens: list[int], skipped: int, alignment: Any) -> list[Word]:
         first_frames = dict(reversed(alignment.alignments))
         last_frame = alignment.alignments[-1][1]
-        pieces = [self._tokenizer.decode([token]) for token in tokens]
+        pieces = [self._vocabulary.decode([token]) for token in tokens]
         starts = [i for i in range(skipped, len(tokens)) if i == skipped or pieces[i][:1] == " "]
         words = []
         for first, last in pairwise([*starts, len(tokens)]):
-            if not (text := "".join(self._tokenizer.decode(tokens[first:last]).split())):
+            if not (text := "".join(self._vocabulary.decode(tokens[first:last]).split())):
                 continue
             # Punctuation takes up the pause that follows a word.
             spoken = [i for i in range(first, last) if any(map(str.isalnum, pieces[i]))] or [first]
@@ -138,6 +137,14 @@ class Whisper:
                 )
             )
         return words
+
+
+def load_cublas() -> None:
+    """CTranslate2 asks for cuBLAS 12 by name, and the loader does not look inside its wheel."""
+    for wheel in metadata.distributions(name="nvidia-cublas-cu12"):
+        for file in wheel.files or ():
+            if file.name == "libcublas.so.12":
+                ctypes.CDLL(str(file.locate()))
 
 
 def log_mel(samples: NDArray[np.float32], filters: NDArray[np.float32]) -> NDArray[np.float32]:
