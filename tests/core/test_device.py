@@ -109,6 +109,7 @@ def test_the_step_is_fit_for_a_cuda_graph(recognizer, tmp_path):
     nodes = onnx.load(tmp_path / "optimised.onnx").graph.node
     assert {node.domain for node in nodes} == {""}
     assert not {node.op_type for node in nodes} & {"If", "Loop", "Scan", "Shape", "Range"}
+    assert "ScatterND" not in {node.op_type for node in nodes}  # on CUDA, one thread for a row
 
 
 def test_a_device_that_loses_state_fails_at_start(bundle, monkeypatch):

@@ -12,7 +12,6 @@ from stapes.runtime.session import open_session
 
 CUDA = "CUDAExecutionProvider"
 
-_ERRORS_ONLY = 3
 _INSTALL = (
     "pip uninstall -y onnxruntime onnxruntime-gpu && pip install 'onnxruntime-gpu[cuda,cudnn]'"
 )
@@ -54,8 +53,6 @@ def open_cuda_session(
         "use_tf32": "0",  # float32 is asked for to get the CPU's numbers
         "cudnn_conv_algo_search": "HEURISTIC",
     }
-    # Each ScatterND would warn of repeated rows, and only the padding row repeats.
-    onnxruntime.set_default_logger_severity(_ERRORS_ONLY)
     session = open_session(model, options, [(CUDA, settings)], name)
     if CUDA not in session.get_providers():
         raise DeviceError(

@@ -27,6 +27,7 @@ BATCH_SIZES = (4, 32, 256, 1024)
 
 _INITIAL_ROW, _PADDING_ROW = 0, 1
 _MOST_SLOTS, _MOST_TABLE_BYTES = 32_768, 2**31
+_MOST_BATCH_BYTES = 2**29  # of state; a step holds several copies
 _WARM_UP_RUNS = 3  # ONNX Runtime captures a CUDA graph within its first runs
 
 _log = logging.getLogger("stapes")
@@ -75,9 +76,10 @@ class DeviceEncoder:
         slots: int | None = None,
     ) -> None:
         self.device, self._graphs, self._manifest, self._threads = device, graphs, manifest, threads
-        self._sizes = sorted(batch_sizes)
-        self.max_batch = self._sizes[-1]
         self.state_bytes = sum(state.initial_value().nbytes for state in manifest.states)
+        fitting = [size for size in batch_sizes if size * self.state_bytes <= _MOST_BATCH_BYTES]
+        self._sizes = sorted(fitting) or [min(batch_sizes)]
+        self.max_batch = self._sizes[-1]
         self._capacity = slots or min(_MOST_SLOTS, _MOST_TABLE_BYTES // max(1, self.state_bytes))
         self._free = list(range(_PADDING_ROW + self._capacity, _PADDING_ROW, -1))
         self._captures = device == "cuda"
@@ -90,7 +92,7 @@ class DeviceEncoder:
     def _start(self) -> None:
         self._tables = {}
         for state in self._manifest.states:
-            shape = (_PADDING_ROW + 1 + self._capacity, *state.shape)
+            shape = (max(_PADDING_ROW + 1 + self._capacity, self.max_batch), *state.shape)
             table = np.zeros(shape, table_type(state, self._graphs.half))
             table[_INITIAL_ROW] = state.initial
             self._tables[state.name] = OrtValue.ortvalue_from_numpy(table, self.device)
@@ -118,7 +120,7 @@ class DeviceEncoder:
         binding = session.io_binding()
         for name, table in self._tables.items():
             binding.bind_ortvalue_input(f"table_{name}", table)
-            if updates:  # ScatterND copies nothing when its output is its input
+            if updates:  # ScatterElements copies nothing when its output is its input
                 binding.bind_ortvalue_output(f"updated_{name}", table)
         return binding
 

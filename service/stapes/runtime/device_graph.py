@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import onnx
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 
-from stapes.bundle import Manifest
+from stapes.bundle import Manifest, State
 from stapes.runtime.device import READ, WRITE, Graphs, table_type
 
 _LAYER_DOMAIN = "ai.stapes"
+_ROWS = "write_rows"
 _OPSETS = [helper.make_opsetid("", 18)]
 
 
@@ -17,12 +19,13 @@ def build_graphs(model: onnx.ModelProto, manifest: Manifest, half: bool) -> Grap
     graph = model.graph
     if half:
         _to_half(graph)
-    gathers, scatters, tables, updated_tables, rows = [], [], [], [], []
+    gathers, tables, updated_tables, rows = [], [], [], []
+    scatters = [_cast(WRITE, _ROWS, TensorProto.INT32)] if manifest.states else []
     for state in manifest.states:
         kind = helper.np_dtype_to_tensor_dtype(table_type(state, half))
         table, updated = f"table_{state.name}", f"updated_{state.name}"
         gathers.append(helper.make_node("Gather", [table, READ], [state.name]))
-        scatters.append(helper.make_node("ScatterND", [table, WRITE, state.output_name], [updated]))
+        scatters += _scatter(state, table, updated)
         tables.append(helper.make_tensor_value_info(table, kind, ["slots", *state.shape]))
         updated_tables.append(helper.make_tensor_value_info(updated, kind, ["slots", *state.shape]))
         rows.append((state, kind))
@@ -47,6 +50,26 @@ def build_graphs(model: onnx.ModelProto, manifest: Manifest, half: bool) -> Grap
         store=_small_model(scatters, [write, *tables, *after], updated_tables),
         half=half,
     )
+
+
+def _scatter(state: State, table: str, updated: str) -> list[onnx.NodeProto]:
+    """With an index for every value, so that CUDA gives each a thread. `ScatterND` takes one index
+    for a row, and there one thread copies the whole row."""
+    column, row, rows, indices = (
+        f"{table}_{part}" for part in ("column", "row", "rows", "indices")
+    )
+    shapes = {column: [-1, *[1] * len(state.shape)], row: [1, *state.shape]}
+    return [
+        *(
+            helper.make_node(
+                "Constant", [], [name], value=numpy_helper.from_array(np.array(shape, np.int64))
+            )
+            for name, shape in shapes.items()
+        ),
+        helper.make_node("Reshape", [_ROWS, column], [rows]),
+        helper.make_node("Expand", [rows, row], [indices]),
+        helper.make_node("ScatterElements", [table, indices, state.output_name], [updated], axis=0),
+    ]
 
 
 def _to_half(graph: onnx.GraphProto) -> None:
