@@ -1,4 +1,4 @@
-"""A file of named arrays that is mapped into memory, so that processes share it.
+"""A file of named arrays that are used where they lie in memory.
 
     "STAPES" kind(2)  version(u32)  CRC-32 of the rest(u32)  header size(u32)  JSON header  arrays
 
@@ -9,19 +9,23 @@ from __future__ import annotations
 
 import json
 import mmap
+import os
 import struct
 import zlib
 from collections.abc import Mapping
+from io import BufferedReader
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from stapes.bundle.folder import EMBEDDED
 from stapes.errors import ModelError
 
 VERSION = 1
 
+_MOST_COPIED_BYTES = 64 * 2**20
 _PREFIX = struct.Struct("<8sII")
 _SIZE = struct.Struct("<I")
 
@@ -39,6 +43,18 @@ def pack_arrays(
     return _PREFIX.pack(magic, VERSION, zlib.crc32(content)) + content
 
 
+def _in_memory(file: BufferedReader, path: Path) -> mmap.mmap:
+    """Processes share a mapped file, but die if it is overwritten in place, as by `cp`. So only
+    the installed model and files too large to copy for each process are mapped."""
+    size = os.fstat(file.fileno()).st_size
+    if path.parent == EMBEDDED or size > _MOST_COPIED_BYTES:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    copy = mmap.mmap(-1, size)
+    file.seek(0)
+    file.readinto(copy)
+    return copy
+
+
 class ArrayFile:
     """Whatever is asked of it is there and of the stated size, or ModelError is raised."""
 
@@ -47,7 +63,7 @@ class ArrayFile:
         try:
             with path.open("rb") as file:
                 self._check_prefix(file, magic)
-                self._data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+                self._data = _in_memory(file, path)
             (size,) = _SIZE.unpack_from(self._data, _PREFIX.size)
             self._start = _PREFIX.size + _SIZE.size + size
             self._facts = dict(json.loads(self._data[self._start - size : self._start]))
