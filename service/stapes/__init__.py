@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from stapes.recognizer import Recognizer
     from stapes.streams.options import StreamOptions
     from stapes.streams.stream import Stream
+    from stapes.text.formatting import format_text
 
 __version__ = "0.1.0"
 
@@ -69,6 +70,7 @@ __all__ = [
     "Synced",
     "Transcript",
     "Word",
+    "format_text",
 ]
 
 # Imported at first use, so that a client or `--help` does not wait for ONNX Runtime.
@@ -77,6 +79,7 @@ _MODULES = {
     "Recognizer": "stapes.recognizer",
     "Stream": "stapes.streams.stream",
     "StreamOptions": "stapes.streams.options",
+    "format_text": "stapes.text.formatting",
 }
 
 

@@ -191,6 +191,8 @@ class Recognizer:
         refiner = self.refiner if self.refiner and self.refiner.wanted(options) else None
         options = options.updated(keep_audio=True) if refiner else options
         stream = self.stream(options, whole_file=True, partials=False, progress=False)
+        for warning in stream.warnings:
+            _log.warning("%s", warning)
         if refiner:
             finals = tuple(refiner.refine_all(_events(stream, pieces), options))
             return Transcript(stream.duration, finals)

@@ -34,6 +34,12 @@ class Stream:
         """The input taken in, as bytes of the stream's encoding."""
         return self._state.offset(self._state.input.mark)
 
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """What the options asked for and the stream goes on without, such as a skipped hotword."""
+        state = self._state
+        return tuple(getattr(state.search, "warnings", ())) if state.utterances else ()
+
     def accept(self, audio: Audio) -> list[Event]:
         """Takes bytes in the stream's encoding, split anywhere, or an array of samples.
 
