@@ -100,7 +100,7 @@ class Batches:
         for span in self._spans():
             if length + len(span.frames) / 2 > wanted:
                 yield self._stretched(spans)
-                spans, length, wanted = [], 0, PIECE_FRAMES * self._random.uniform(0.9, 1.14)
+                spans, length, wanted = [], 0, PIECE_FRAMES * self._random.uniform(0.9, 1.25)
             spans.append(span)
             length += len(span.frames)
 

@@ -45,11 +45,10 @@ class Model(nn.Module):
         recordings = [r for r in recordings if [WILDCARD] not in r.words]
         errors = total = 0
         for group, encoded, lengths in self._encoded(recordings):
-            best = self.network.log_probabilities(encoded).argmax(dim=-1).cpu()
+            outputs = self.network.log_probabilities(encoded).cpu()
             for row, index in enumerate(group):
-                heard = [t for t in best[: lengths[row], row].unique_consecutive().tolist() if t]
                 said = [token for word in recordings[index].words for token in word]
-                errors += _edit_distance(said, heard)
+                errors += edit_distance(said, greedy_tokens(outputs[: lengths[row], row]))
                 total += len(said)
         return errors / max(total, 1)
 
@@ -71,7 +70,12 @@ class Model(nn.Module):
             yield group, self.network.encode(*inputs, products=self.products)[0][-1], lengths
 
 
-def _edit_distance(said: list[int], heard: list[int]) -> int:
+def greedy_tokens(outputs: Tensor) -> list[int]:
+    """Of one recording's scores, [frames, tokens]."""
+    return [token for token in outputs.argmax(dim=-1).unique_consecutive().tolist() if token]
+
+
+def edit_distance(said: list[int], heard: list[int]) -> int:
     steps = np.arange(len(heard) + 1)
     row, heard_array = steps, np.array(heard)
     for token in said:
