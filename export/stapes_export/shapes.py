@@ -22,9 +22,11 @@ def input_width(layers: Sequence[stack.Layer]) -> int | None:
                 return int(layer.weight.shape[-1])
             case stack.Affine() | stack.LayerNorm():
                 return len(layer.scale)
+            case stack.ChunkBias():
+                return int(layer.bias.shape[-1])
             case stack.Residual():
                 return input_width(layer.body)
-            case stack.Conv2d():
+            case stack.Conv2d() | stack.ChunkAttention():
                 return None
     return None
 
@@ -49,6 +51,10 @@ def output_width(layers: Sequence[stack.Layer], width: int, place: str = "layer 
                 width = _lstmp_width(layer, width, where)
             case stack.Bidirectional():
                 width = _bidirectional_width(layer, width, where)
+            case stack.ChunkBias():
+                check_shape(where, "bias", layer.bias, None, width)
+            case stack.ChunkAttention():
+                width = _attention_width(layer, width, where)
             case stack.Residual():
                 found = output_width(layer.body, width, f"{place}{number}.")
                 if found != width:
@@ -111,6 +117,18 @@ def _lstmp_width(layer: stack.Lstmp, width: int, where: str) -> int:
     if layer.peepholes is not None:
         check_shape(where, "peepholes", layer.peepholes, 3, cells)
     return outputs
+
+
+def _attention_width(layer: stack.ChunkAttention, width: int, where: str) -> int:
+    heads, chunk, places = check_shape(where, "scores", layer.scores, None, None, None)
+    if width % (3 * heads):
+        raise ModelError(
+            f"{where}: {width} values are not queries, keys and values of {heads} heads"
+        )
+    if not 0 < layer.history < places - chunk:
+        raise ModelError(f"{where}: {places} places must hold a memory, a history and the chunk")
+    check_shape(where, "offsets", layer.offsets, 2, heads, places, width // (3 * heads))
+    return width // 3
 
 
 def _bidirectional_width(layer: stack.Bidirectional, width: int, where: str) -> int:

@@ -14,8 +14,6 @@ from stapes_models.products import EXACT, Products
 SUBSAMPLING = 4
 # Log-mel features less their mean spread about this far.
 FEATURE_SCALE = 3.0
-# Bounds the state on endless streams. Cells rarely come near it.
-CELL_CLIP = 20.0
 # Without it, an exploding gradient in one row now and then drowns out the rest of its batch.
 GRADIENT_LIMIT = 2.0
 
@@ -39,7 +37,7 @@ class Block(nn.Module):
             shape.width,
             shape.cells,
             shape.width,
-            cell_clip=CELL_CLIP,
+            cell_clip=stack.CELL_CLIP,
             gradient_limit=GRADIENT_LIMIT,
         )
         self.feed_norm = nn.LayerNorm(shape.width)

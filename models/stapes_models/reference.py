@@ -43,6 +43,10 @@ def _run_layer(layer: stack.Layer, x: Frames) -> Frames:
         case stack.Bidirectional():
             forward, backward = _recur(layer.forward, x), _recur(layer.backward, x)
             y = forward + backward if layer.merge == "sum" else np.dstack([forward, backward])
+        case stack.ChunkBias():
+            y = x + np.resize(layer.bias, x.shape[1:])
+        case stack.ChunkAttention():
+            y = _attend(layer, x)
         case stack.Residual():
             y = x + run_stack(layer.body, x)
         case stack.LogSoftmax():
@@ -70,6 +74,25 @@ def _convolve(layer: stack.Conv2d, x: Frames) -> Frames:
     windows = windows[:, :: layer.stride[0], :, :: layer.stride[1]]
     y: Frames = np.tensordot(windows, layer.weight, axes=([2, 4, 5], [1, 2, 3])) + layer.bias
     return y.swapaxes(2, 3).reshape(batch, y.shape[1], -1)
+
+
+def _attend(layer: stack.ChunkAttention, x: Frames) -> Frames:
+    heads, chunk, places = layer.scores.shape
+    batch, frames, width = x.shape
+    parts = x.reshape(batch, frames, 3, heads, width // 3 // heads).transpose(2, 0, 3, 1, 4)
+    memories, y = places - layer.history - chunk, np.empty_like(parts[0])
+    for start in range(0, frames, chunk):
+        seen = np.arange(max(start - layer.history, 0), min(start + chunk, frames))
+        used = np.append(np.arange(memories), seen - start + places - chunk)
+        heard = np.pad(
+            parts[1:, :, :, seen].astype(np.float16), [(0, 0)] * 3 + [(memories, 0), (0, 0)]
+        )
+        keys, values = heard + layer.offsets[:, None, :, used]
+        queries = parts[0, :, :, start : start + chunk]
+        scores = queries @ keys.swapaxes(2, 3) + layer.scores[:, : frames - start, used]
+        weights = np.exp(scores - scores.max(-1, keepdims=True))
+        y[:, :, start : start + chunk] = weights / weights.sum(-1, keepdims=True) @ values
+    return y.swapaxes(1, 2).reshape(batch, frames, width // 3)
 
 
 def cell_of(layer: stack.Lstmp) -> cell.Cell:

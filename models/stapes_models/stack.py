@@ -11,6 +11,9 @@ from numpy.typing import NDArray
 
 Weights: TypeAlias = NDArray[Any]
 
+# Of the LSTMPs that stapes trains. It bounds the state on endless streams; cells rarely come near.
+CELL_CLIP = 20.0
+
 
 @dataclass(frozen=True)
 class Conv2d:
@@ -112,6 +115,27 @@ class Bidirectional:
 
 
 @dataclass(frozen=True)
+class ChunkBias:
+    """Adds row t mod chunk to frame t. A step must be one chunk."""
+
+    bias: Weights  # [chunk, width]
+
+
+@dataclass(frozen=True)
+class ChunkAttention:
+    """From queries, keys and values, side by side, to each head's weighted sum of values.
+
+    A frame sees these places: one or more memories, `history` frames before its chunk, and its
+    whole chunk. A place's key and value are its offsets, plus its frame's own in float16. Its
+    weight is the softmax of query x key + score. A step must be one chunk.
+    """
+
+    offsets: Weights  # [2, heads, places, head width]: for keys, and for values
+    scores: Weights  # [heads, chunk, places]
+    history: int
+
+
+@dataclass(frozen=True)
 class Residual:
     """x + body(x)"""
 
@@ -133,6 +157,8 @@ Layer: TypeAlias = (
     | RowConv
     | Lstmp
     | Bidirectional
+    | ChunkBias
+    | ChunkAttention
     | Residual
     | LogSoftmax
 )

@@ -42,6 +42,7 @@ class Builder:
         self._matrix_type = matrix_type
         self._numbers = itertools.count()
         self._carried: list[Carried] = []
+        self._caches: list[State] = []
         self._spans: dict[Timing, str] = {}
 
     def name(self, hint: str) -> str:
@@ -57,9 +58,8 @@ class Builder:
         self.nodes.append(layer.node)
         return str(layer.node.output[0])
 
-    def split(self, x: str, outputs: Sequence[str], sizes: Sequence[int]) -> None:
-        """Cuts along axis 1."""
-        self.nodes.append(helper.make_node("Split", [x, self.constant(sizes)], outputs, axis=1))
+    def split(self, x: str, outputs: Sequence[str], sizes: Sequence[int], axis: int = 1) -> None:
+        self.nodes.append(helper.make_node("Split", [x, self.constant(sizes)], outputs, axis=axis))
 
     def slice(self, x: str, output: str, start: int, stop: int) -> None:
         """Takes a range of axis 1."""
@@ -91,6 +91,12 @@ class Builder:
         self._carried.append(Carried(name, f"next_{name}", shape))
         return self._carried[-1]
 
+    def cache(self, *shape: int) -> Carried:
+        """A state in float16, too large to be worth joining with others."""
+        name = self.name("cache")
+        self._caches.append(State(name, f"next_{name}", shape, "float16"))
+        return Carried(name, f"next_{name}", shape)
+
     def span(self, timing: Timing) -> str:
         """int32 [batch, 2]: the first valid slot of this step, and one past the last, unclamped."""
         return self._spans.setdefault(timing, f"span_{len(self._spans)}")
@@ -113,7 +119,7 @@ class Builder:
             body.append(helper.make_node("Concat", parts, [f"next_{name}"], axis=1))
             states.append(State(name, f"next_{name}", (sum(sizes), *rest)))
         self.nodes += body
-        return states
+        return states + self._caches
 
     def _add_spans(self) -> list[State]:
         # Columns alternate between a span's start and its end; only an end moves with the length.

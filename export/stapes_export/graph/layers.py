@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import assert_never
 
+from onnx import TensorProto
+
 from stapes.errors import ModelError
 from stapes_export import ops
 from stapes_export.graph.builder import Builder
@@ -16,7 +18,7 @@ from stapes_export.shapes import output_width
 from stapes_models import stack
 
 # Up to so many frames a step, the fallback is written out without a loop, as CUDA graphs need.
-MOST_UNROLLED_FRAMES = 16
+MOST_UNROLLED_FRAMES = 20
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,11 @@ def _add_layer(graph: Builder, layer: stack.Layer, activation: stack.Activation,
             if layer.merge == "sum":
                 return graph.op("Add", *halves, output=y)
             return graph.op("Concat", *halves, output=y, axis=2)
+        case stack.ChunkBias():
+            _check_chunk(graph, len(layer.bias), x)
+            return graph.op("Add", x.name, graph.weight(layer.bias), output=y)
+        case stack.ChunkAttention():
+            return _add_attention(graph, layer, x, y)
         case stack.Residual():
             body = add_layers(graph, layer.body, x)
             skipped = _delayed(graph, x, body.timing.delay - x.timing.delay)
@@ -134,6 +141,45 @@ def _add_lstmp(graph: Builder, layer: stack.Lstmp, x: Flow) -> str:
             outputs=(graph.name("lstmp"), h.after, c.after),
             cell=ops.Cell.of(layer),
             frames=frames if frames and frames <= MOST_UNROLLED_FRAMES else None,
+        )
+    )
+
+
+def _check_chunk(graph: Builder, frames: int, x: Flow) -> None:
+    if x.timing.delay:
+        raise ModelError("a layer that works in chunks cannot follow one that looks ahead")
+    if graph.chunk_frames != frames * x.timing.stride:
+        raise ModelError(
+            f"a layer works in chunks, so the model must stream, "
+            f"with chunk_frames of {frames * x.timing.stride}"
+        )
+
+
+def _add_attention(graph: Builder, layer: stack.ChunkAttention, x: Flow, y: str) -> str:
+    (heads, chunk, places), history, width = layer.scores.shape, layer.history, x.width // 3
+    _check_chunk(graph, chunk, x)
+    queries, fresh, cache = (
+        graph.name("queries"),
+        graph.name("fresh"),
+        graph.cache(history, 2 * width),
+    )
+    graph.split(x.name, [queries, fresh], [width, 2 * width], axis=2)
+    window = graph.op(
+        "Concat", cache.before, graph.op("Cast", fresh, to=TensorProto.FLOAT16), axis=1
+    )
+    graph.slice(window, cache.after, chunk, chunk + history)
+    return graph.add(
+        ops.attention(
+            queries,
+            window,
+            graph.span(x.timing),
+            graph.weight(layer.offsets),
+            graph.weight(layer.scores),
+            output=y,
+            heads=heads,
+            chunk=chunk,
+            history=history,
+            memories=places - history - chunk,
         )
     )
 

@@ -51,7 +51,9 @@ class Acoustics:
         if self.noises and self._chance(0.6):
             clip = self.noises[int(self.random.integers(len(self.noises)))]
             start = int(self.random.integers(max(len(clip.stored) - length, 1)))
-            return levelled(torch.from_numpy(np.resize(clip.samples(start, start + length), length)))
+            return levelled(
+                torch.from_numpy(np.resize(clip.samples(start, start + length), length))
+            )
         hertz = torch.fft.rfftfreq(length, 1 / RATE)
         slope = (hertz + 50) ** self.random.uniform(-1, 0.1) * self._colour(len(hertz), 4)
         noise = levelled(irfft(rfft(self._white(length)) * slope, length))

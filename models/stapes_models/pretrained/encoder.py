@@ -80,7 +80,9 @@ class ChunkedAttention(nn.Module):
         queries, keys, values = _Windows.apply(parts, self.offsets)  # type: ignore[no-untyped-call]
         places = torch.arange(SPAN, device=projected.device)
         by_distance = self.distance_scores[:, places - places[:CHUNK, None] + CHUNK - 1]
-        before_start = CHUNK * torch.arange(chunks, device=places.device)[:, None] + places < HISTORY
+        before_start = (
+            CHUNK * torch.arange(chunks, device=places.device)[:, None] + places < HISTORY
+        )
         table = torch.cat([self.memory_scores[:, None].expand(-1, CHUNK, -1), by_distance], dim=-1)
         mask = functional.pad(MASKED * before_start, (MEMORIES, 0))[:, None, None]
         scores = (queries @ keys.mT).add_(table).add_(mask)

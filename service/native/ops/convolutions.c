@@ -9,6 +9,8 @@
 #include "node.h"
 
 enum { LARGEST_SETTING = 1 << 16 };
+// Frames of few bins share a product of about so many rows, to pay for reading the weights.
+enum { PRODUCT_ROWS = 20 };
 
 typedef struct {
     const float *x, *history;
@@ -159,8 +161,9 @@ static void run_conv2d(const void *memory, Call *call) {
     float *y = output(call, 0, SHAPE(joined.batch, out_frames, out_width));
     float *image = scratch(call, length, (line + 3) * sizeof(float));
     float *patch = scratch(call, matrix->inputs + 3, sizeof(float));
-    char *rows = scratch(call, out_bins, matrix->row_bytes);
-    float *products = scratch(call, out_bins, matrix->stride * sizeof(float));
+    const size_t group = larger(PRODUCT_ROWS / larger(out_bins, 1), 1);
+    char *rows = scratch(call, group * out_bins, matrix->row_bytes);
+    float *products = scratch(call, group * out_bins, matrix->stride * sizeof(float));
     if (call->outcome.status) return;
 
     for (size_t stream = 0; stream < joined.batch; stream++) {
@@ -170,18 +173,23 @@ static void run_conv2d(const void *memory, Call *call) {
             float *inside = image + frame * line + layer->bins_below * channels;
             if (x) transpose(x, channels, bins, bins, inside);
         }
-        for (size_t frame = 0; frame < out_frames; frame++, y += out_width) {
-            for (size_t bin = 0; bin < out_bins; bin++) {
+        for (size_t first = 0; first < out_frames; first += group) {
+            const size_t count = smaller(group, out_frames - first) * out_bins;
+            for (size_t row = 0; row < count; row++) {
+                const size_t frame = first + row / out_bins, bin = row % out_bins;
                 const float *corner = image + frame * layer->time_stride * line +
                                       bin * layer->frequency_stride * channels;
                 for (size_t tap = 0; tap < layer->filter_frames; tap++) {
                     copy_fours(corner + tap * line, run, patch + tap * run);
                 }
-                matrix_prepare(matrix, patch, rows, bin);
+                matrix_prepare(matrix, patch, rows, row);
             }
-            matrix_multiply(matrix, rows, out_bins, products);
-            transpose(products, out_bins, matrix->outputs, matrix->stride, y);
-            call->floats->activate(layer->activation, y, out_width, y);
+            matrix_multiply(matrix, rows, count, products);
+            for (size_t row = 0; row < count; row += out_bins, y += out_width) {
+                const float *frame = products + row * matrix->stride;
+                transpose(frame, out_bins, matrix->outputs, matrix->stride, y);
+                call->floats->activate(layer->activation, y, out_width, y);
+            }
         }
         keep_history(&joined, stream);
     }

@@ -13,7 +13,7 @@
 Api ort;
 
 static const Op *const ops[] = {
-    &lstmp_op, &row_conv_op, &conv2d_op, &linear_op, &norm_op, &activation_op,
+    &lstmp_op, &row_conv_op, &conv2d_op, &linear_op, &norm_op, &activation_op, &attention_op,
 };
 enum { OP_COUNT = sizeof ops / sizeof *ops };
 

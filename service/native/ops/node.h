@@ -55,6 +55,7 @@ typedef struct {
 } Op;
 
 extern const Op lstmp_op, row_conv_op, conv2d_op, linear_op, norm_op, activation_op;
+extern const Op attention_op;
 
 void fail(Outcome *outcome, const char *format, ...) __attribute__((format(printf, 2, 3)));
 

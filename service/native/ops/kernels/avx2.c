@@ -40,6 +40,7 @@ INLINE Ints add_dots(Ints sums, Inputs x, Ints low, Ints high) {
 
 const FloatKernels avx2_floats = {
     multiply_float32, multiply_float16, quantize, activate, step_cell, normalize, add_product,
+    add_float16, softmax,
 };
 
 const InstructionSet avx2 = {"avx2", has_avx2, &avx2_floats, multiply_int8};

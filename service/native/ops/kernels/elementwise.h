@@ -4,6 +4,8 @@
 
 #include <math.h>
 
+#include "float16.h"
+
 // Adding this leaves a small number's nearest integer in the low bits.
 #define ROUNDING_BIAS 0x1.8p23f
 
@@ -128,6 +130,31 @@ TARGET static void add_product(const float *a, const float *b, size_t count, flo
         Floats before = load_some(sum + at, n);
         store_some(sum + at, n, multiply_add(load_some(a + at, n), load_some(b + at, n), before));
     });
+}
+
+TARGET static void add_float16(const uint16_t *a, const float *b, size_t count, float *sum) {
+    size_t at = 0;
+#ifdef HAS_FLOAT16
+    for (; at + LANES <= count; at += LANES) {
+        store(sum + at, load_float16((const char *)(a + at)) + load(b + at));
+    }
+#endif
+    for (; at < count; at++) sum[at] = from_float16(a[at]) + b[at];
+}
+
+TARGET static void softmax(float *x, size_t count) {
+    Floats highs = splat(-INFINITY), sum = {0};
+    FOR_VECTORS(count, highs = maximum(load_padded(x + at, n, -INFINITY), highs));
+    UNROLLED for (int distance = LANES / 2; distance; distance /= 2) {
+        highs = maximum(swap_lanes(highs, distance), highs);
+    }
+    FOR_VECTORS(count, {
+        Floats weight = exponential(load_padded(x + at, n, -INFINITY) - highs);
+        store_some(x + at, n, weight);
+        sum += weight;
+    });
+    const float gain = 1 / total(sum);
+    FOR_VECTORS(count, store_some(x + at, n, load_some(x + at, n) * gain));
 }
 
 // Short passes over data in the first-level cache beat one long chain of dependent instructions,

@@ -81,6 +81,8 @@ typedef struct {
     void (*step_cell)(const Cell *cell, float *z, float *c, float *m);
     void (*normalize)(const Norm *norm, const float *x, float *y);
     void (*add_product)(const float *a, const float *b, size_t count, float *sum);
+    void (*add_float16)(const uint16_t *a, const float *b, size_t count, float *sum);
+    void (*softmax)(float *x, size_t count);
 } FloatKernels;
 
 typedef struct {

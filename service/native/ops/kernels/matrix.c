@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "float16.h"
+
 // A product this shallow gains nothing from int8, and one this deep could overflow its sums.
 enum { FEWEST_INT8_INPUTS = 32, MOST_INT8_INPUTS = 1 << 17 };
 
@@ -12,26 +14,6 @@ enum { GROUP_LIMIT = 126 };
 
 // Panels that are packed together, so that the source is read in runs and not a line at a time.
 enum { STRIP_PANELS = 16 };
-
-static float from_bits(uint32_t bits) {
-    float value;
-    memcpy(&value, &bits, sizeof value);
-    return value;
-}
-
-static uint32_t to_bits(float value) {
-    uint32_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    return bits;
-}
-
-// No step is denormal, so a thread that flushes those to zero gets the same result.
-static float from_float16(uint16_t half) {
-    uint32_t magnitude = half & 0x7fffu, sign = (half & 0x8000u) << 16;
-    uint32_t normal = (magnitude << 13) + ((magnitude >= 0x7c00 ? 224u : 112u) << 23);
-    uint32_t small = to_bits((float)(int32_t)magnitude * 0x1p-24f);
-    return from_bits(sign | (magnitude < 0x400 ? small : normal));
-}
 
 void widen(Stored values, size_t first, size_t count, float *out) {
     if (values.is_float16) {

@@ -52,6 +52,7 @@ static bool has_dot_product(void) {
 
 static const FloatKernels floats = {
     multiply_float32, multiply_float16, quantize, activate, step_cell, normalize, add_product,
+    add_float16, softmax,
 };
 
 const InstructionSet neon_dot = {"neon-dot", has_dot_product, &floats, multiply_int8};

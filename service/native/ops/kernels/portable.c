@@ -46,6 +46,7 @@ static bool always(void) { return true; }
 
 static const FloatKernels floats = {
     multiply_float32, NULL, quantize, activate, step_cell, normalize, add_product,
+    add_float16, softmax,
 };
 
 const InstructionSet portable = {"portable", always, &floats, multiply_int8};
