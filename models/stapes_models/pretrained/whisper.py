@@ -1,5 +1,6 @@
 """Whisper's encoder as arrays, and the geometry in which it streams."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +14,7 @@ WINDOW, SHIFT = 400, 160  # of a log-mel frame, in samples
 # Whisper floors mel power at 80 dB under a recording's loudest, which a stream cannot know.
 POWER_FLOOR = 1e-8
 # Whisper's input is log10(power) / 4 + 1, and ours is ln(power).
-INPUT_SCALE, INPUT_OFFSET = 0.25 / np.log(10), 1.0
+INPUT_SCALE, INPUT_OFFSET = 0.25 / math.log(10), 1.0
 HEAD_WIDTH = 64
 
 # In the encoder's frames of 20 ms. A frame sees its own chunk, and the history before that.

@@ -44,8 +44,8 @@ class Bundle:
             text = _existing_file(folder, MANIFEST).read_bytes()
             manifest = Manifest.from_json(text, str(folder / MANIFEST))
             _existing_file(folder, MODEL)
-            for name, checksum in manifest.checksums.items():
-                if _checksum(_existing_file(folder, name)) != checksum:
+            for name, expected in manifest.checksums.items():
+                if checksum(_existing_file(folder, name)) != expected:
                     raise ModelError(
                         f"{folder / name} is damaged: it does not match its checksum in "
                         f"{MANIFEST}. Copy or export the bundle again"
@@ -69,7 +69,7 @@ class Bundle:
         digest = hashlib.sha256(b"".join((self.folder / MANIFEST).read_bytes().split()))
         digest.update("\n".join(self.tokens).encode())
         if MODEL not in self.manifest.checksums:
-            digest.update(_checksum(self.model_path).encode())
+            digest.update(checksum(self.model_path).encode())
         for name, path in sorted(self.files().items()):
             if path.suffix != ".bin" and name not in self.manifest.search.values():
                 continue  # such as a README, which changes no result
@@ -125,7 +125,7 @@ def staged_bundle(
                 path.write_bytes(content)
             else:
                 shutil.copyfile(content, path)
-        checksums = {name: _checksum(staging / name) for name in files if name.endswith(".onnx")}
+        checksums = {name: checksum(staging / name) for name in files if name.endswith(".onnx")}
         text = replace(manifest, checksums=checksums).to_json()
         Manifest.from_json(text)  # here, so that an error does not speak of the staging folder
         (staging / MANIFEST).write_text(text, "utf-8", newline="\n")
@@ -176,7 +176,7 @@ def _existing_file(folder: Path, name: str) -> Path:
     return path
 
 
-def _checksum(path: Path) -> str:
+def checksum(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
