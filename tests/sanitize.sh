@@ -12,7 +12,7 @@ export STAPES_NATIVE_DIR
 trap 'rm -rf "$STAPES_NATIVE_DIR"' EXIT
 "$python" service/native/build.py --sanitize "$STAPES_NATIVE_DIR"
 
-[ $# -gt 0 ] || set -- tests/kernels/test_ops.py tests/kernels/test_bad_graphs.py tests/search \
+[ $# -gt 0 ] || set -- tests/kernels/test_ops.py tests/kernels/test_attention.py tests/kernels/test_bad_graphs.py tests/search \
     tests/training/test_int8.py tests/core --ignore tests/core/test_gpu_benchmark.py
 
 # Python itself is not instrumented, so the runtime is preloaded, with the C++ library whose

@@ -28,7 +28,9 @@ def find_weights(source: str) -> Path:
     name = source.removeprefix("hf:")
     try:
         cached = huggingface_hub.try_to_load_from_cache(name, WEIGHTS)
-        return Path(cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(name, WEIGHTS))
+        return Path(
+            cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(name, WEIGHTS)
+        )
     except Exception as error:  # its errors, and its HTTP client's, share no base
         reason = " ".join(str(error).split()) or type(error).__name__
         raise ModelError(f"{source} is not a folder, and fetching it failed: {reason}") from error

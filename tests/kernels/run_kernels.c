@@ -69,6 +69,8 @@ static void elementwise(const FloatKernels *floats, Activation activation, size_
     memcpy(out, x, 5 * size * sizeof(float));
     floats->step_cell(&cell, gates, c, m);
     floats->normalize(&norm, x, normalized);
+    floats->add_float16(halves, x, size, out + 7 * size);
+    floats->softmax(out + 7 * size, size);
 }
 
 int main(int argument_count, char **arguments) {
@@ -91,7 +93,7 @@ int main(int argument_count, char **arguments) {
     for (ActivationKind kind = 0; kind < ACTIVATION_KINDS; kind++) EACH(size, 1, 8, 21) {
         elementwise(tested->floats, (Activation){kind, 0.3f, 0.7f}, size, actual);
         elementwise(portable->floats, (Activation){kind, 0.3f, 0.7f}, size, expected);
-        compare("cell and norm", actual, expected, 7 * size, 1e-5f);
+        compare("cell, norm and softmax", actual, expected, 8 * size, 1e-5f);
     }
     printf("%zu values agree\n", compared);
 }

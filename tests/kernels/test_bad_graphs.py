@@ -7,10 +7,18 @@ from hypothesis import strategies as st
 from onnx import helper
 
 from stapes.native import ops
-from support.op_graphs import conv2d_case, linear_case, lstmp_case, norm_case, row_conv_case
+from support.op_graphs import (
+    attention_case,
+    conv2d_case,
+    linear_case,
+    lstmp_case,
+    norm_case,
+    row_conv_case,
+)
 
 CASES = {
     "Lstmp": lambda: lstmp_case(2, 3, 5, 6, 4),
+    "Attention": lambda: attention_case(2, 2, 3, 2, 3, 1),
     "Linear": lambda: linear_case((2, 3), 40, 7),
     "Norm": lambda: norm_case((2, 3), 5),
     "RowConv": lambda: row_conv_case(2, 3, 5, 3),
@@ -40,6 +48,8 @@ def reshaped(op, name, shape):
         ("Linear", "x", (1,) * 8 + (40,), "x has more than 8 axes"),
         ("Linear", "weight", (0, 7), "weight is empty"),
         ("Linear", "bias", (6,), "bias must be [7], not [6]"),
+        ("Attention", "window", (2, 6, 12), "window must have from 2 to 5 frames"),
+        ("Attention", "scores", (2, 2, 5), "scores must be [2, any, 6], not [2, 2, 5]"),
         ("Norm", "bias", (4,), "bias must be [5], not [4]"),
         ("RowConv", "history", (2, 2, 4), "history must be [2, any, 5], not [2, 2, 4]"),
         ("RowConv", "weight", (9, 5), "the filter covers 9 frames, but there are 5"),

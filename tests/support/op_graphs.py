@@ -229,3 +229,24 @@ def run_lstmp(cell, weights, x, h, c, span):
         h, c = np.where(valid[:, time], new_h, h), np.where(valid[:, time], new_c, c)
         y[:, time] = new_h * valid[:, time]
     return [y, h, c]
+
+
+def attention_case(batch, heads, size, chunk, history, memories):
+    places, width = memories + history + chunk, heads * size
+    weights = random_arrays(
+        np.float32, offsets=(2, heads, places, size), scores=(heads, chunk, places)
+    )
+    feeds = random_arrays(np.float32, x=((batch, chunk, width), size**-0.5))
+    feeds |= random_arrays(np.float16, window=(batch, history + chunk, 2 * width))
+    feeds["span"] = (spans(batch, chunk) - np.int64([2, 0])).clip(-999, 999).astype(np.int32)
+    w, given = wide(weights), wide(feeds)
+    window = np.pad(given["window"], [(0, 0), (memories, 0), (0, 0)])
+    keys, values = np.einsum("bpkhd->kbhpd", window.reshape(batch, places, 2, heads, size))
+    queries = given["x"].reshape(batch, chunk, heads, size)
+    shares = np.exp(np.einsum("bthd,bhpd->bhtp", queries, keys + w["offsets"][0]) + w["scores"])
+    valid = valid_frames(feeds["span"] + history, history + chunk)
+    shares[..., memories:] *= valid[:, None, None, :, 0]
+    y = np.einsum("bhtp,bhpd->bthd", shares / shares.sum(-1)[..., None], values + w["offsets"][1])
+    sizes = {"heads": heads, "chunk": chunk, "history": history, "memories": memories}
+    op = ops.attention("x", "window", "span", "offsets", "scores", output="y", **sizes)
+    return Case(op, weights, feeds, [y.reshape(batch, chunk, width)])

@@ -65,7 +65,7 @@ class Rows:
             parts.append(levelled(torch.from_numpy(clip.samples())) * 2 ** random.uniform(-1, 1))
             tokens += spelled
         speech = torch.cat(parts)
-        fitting = LENGTHS[LENGTHS * FASTEST >= len(speech)]
+        fitting = LENGTHS[len(speech) <= LENGTHS * FASTEST]
         length = int(fitting[abs(fitting * random.uniform(0.95, 1.15) - len(speech)).argmin()])
         # Silence fills what slowing down cannot. A round length keeps the Fourier transform quick.
         padded = np.zeros(-(-max(len(speech), int(length * SLOWEST)) // 1600) * 1600, np.float32)

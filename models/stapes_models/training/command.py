@@ -28,21 +28,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("data", nargs="+", type=Path, metavar="DATA", help="folders from `stapes prepare`")
     add("--output", required=True, type=Path, metavar="DIR", help="a run found here is resumed")
     add("--dev", action="append", default=[], type=Path, metavar="DATA", help="report errors on it")
-    add("--epochs", type=_positive(float), default=Schedule.epochs, help="default: %(default)g")
-    add("--minutes", type=_positive(float), default=math.inf, help="end sooner, after this long")
-    add("--rate", type=_positive(float), default=Schedule.rate, help="default: %(default)g")
-    add("--rows", type=_positive(int), default=Schedule.rows, help="3.2 s pieces in a batch")
+    add("--epochs", type=positive(float), default=Schedule.epochs, help="default: %(default)g")
+    add("--minutes", type=positive(float), default=math.inf, help="end sooner, after this long")
+    add("--rate", type=positive(float), default=Schedule.rate, help="default: %(default)g")
+    add("--rows", type=positive(int), default=Schedule.rows, help="3.2 s pieces in a batch")
     add("--regularise", action="store_true", help="for runs that hear the data dozens of times")
     add(
         "--sequence-loss",
-        type=_positive(int),
+        type=positive(int),
         default=0,
         metavar="CONTEXTS",
         help="train against a token n-gram of this size; for models with a language model",
     )
     add("--seed", type=int, default=0)
     add("--device", choices=("auto", "cpu", "cuda"), default="auto")
-    add("--threads", type=_positive(int))
+    add("--threads", type=positive(int))
     add(
         "--precision",
         choices=("auto", "int8", "float32"),
@@ -50,9 +50,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="of the products; auto: int8 on one or two CPU threads",
     )
     shape = parser.add_argument_group("the size of a new network")
-    shape.add_argument("--width", type=_positive(int), default=Shape.width)
-    shape.add_argument("--cells", type=_positive(int), default=Shape.cells)
-    shape.add_argument("--blocks", type=_positive(int), default=len(Shape.lookaheads))
+    shape.add_argument("--width", type=positive(int), default=Shape.width)
+    shape.add_argument("--cells", type=positive(int), default=Shape.cells)
+    shape.add_argument("--blocks", type=positive(int), default=len(Shape.lookaheads))
 
 
 class Run:
@@ -68,11 +68,7 @@ class Run:
                     f"{other.name} has other tokens or features than {self.data[0].name}; "
                     f"prepare it with --tokens-of {options.data[0]}"
                 )
-        if options.threads:
-            torch.set_num_threads(options.threads)
-        torch.manual_seed(options.seed)
-        device = _device(options.device)
-        products = _products(options.precision, device)
+        device, products = set_up(options)
         kind = "bfloat16" if device == "cuda" else "float32" if products is EXACT else "int8"
         where = f"{device}, in {kind}"
         schedule = Schedule(
@@ -114,6 +110,15 @@ class Run:
         )
 
 
+def set_up(options: argparse.Namespace) -> tuple[str, Products]:
+    """Readies PyTorch, and chooses the device and its products."""
+    if options.threads:
+        torch.set_num_threads(options.threads)
+    torch.manual_seed(options.seed)
+    device = _device(options.device)
+    return device, _products(options.precision, device)
+
+
 def report(line: str) -> None:
     print(f"{time.strftime('%H:%M:%S')}  {line}", file=sys.stderr, flush=True)
 
@@ -145,7 +150,7 @@ def _products(precision: str, device: str) -> Products:
         return EXACT
 
 
-def _positive(kind: Callable[[str], float]) -> Callable[[str], float]:
+def positive(kind: Callable[[str], float]) -> Callable[[str], float]:
     def positive_number(text: str) -> float:
         if not (value := kind(text)) > 0:
             raise ValueError(text)

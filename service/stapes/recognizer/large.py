@@ -17,7 +17,9 @@ NAME = "stapes-en-large"
 ENCODER = "openai/whisper-base"
 ENCODER_SHA256 = "07cadb9f25677c8d50df603e66a98fbd842cce45047139baeb16e6219a1e807b"
 SHIPPED = EMBEDDED.with_name("large")
-CHANGES, SEARCH, NOTICE = (SHIPPED / name for name in ("changes.npz", "search.json", "SPEECH-NOTICE"))
+CHANGES, SEARCH, NOTICE = (
+    SHIPPED / name for name in ("changes.npz", "search.json", "SPEECH-NOTICE")
+)
 LANGUAGE_FILES = ("lexicon.bin", "lm.bin", "spelling.bin", "LANGUAGE-NOTICE")
 
 
@@ -56,10 +58,13 @@ def large_model(cache: Path, encoder: str = "") -> Path:
             name=NAME,
             licence=embedded.manifest.licence,
             language="en",
-            extra_files={NOTICE.name: NOTICE} | {name: embedded.path(name) for name in LANGUAGE_FILES},
+            extra_files={NOTICE.name: NOTICE}
+            | {name: embedded.path(name) for name in LANGUAGE_FILES},
         )
     except OSError as error:
-        raise ModelError(f"cannot write to {cache}: {error.strerror}; set XDG_CACHE_HOME") from error
+        raise ModelError(
+            f"cannot write to {cache}: {error.strerror}; set XDG_CACHE_HOME"
+        ) from error
     return folder
 
 
