@@ -23,11 +23,6 @@ LOSSY = {
 }
 
 
-@pytest.fixture(scope="module")
-def speech(sample_pcm):
-    return np.frombuffer(sample_pcm, np.int16)[:64000]
-
-
 def read(source):
     with AudioReader(source) as reader:
         return np.concatenate(list(reader.blocks())), reader.warnings
@@ -56,13 +51,6 @@ def test_any_rate_is_resampled(rate):
 
     samples = read_audio(wav((tone(rate) * 32768).astype("<i2").tobytes(), rate))
     np.testing.assert_allclose(samples[500:15500], tone(16000)[500:15500], atol=0.01)
-
-
-@pytest.mark.parametrize(("channels", "codec"), [(2, "flac"), (6, "flac"), (8, "wavpack")])
-def test_channels_are_averaged(speech, channels, codec):
-    tracks = np.stack([np.roll(speech[:8000], 99 * i) for i in range(channels)], axis=1)
-    samples = read_audio(encode(tracks, "matroska", codec))
-    np.testing.assert_allclose(samples, tracks.mean(axis=1) / 32768, atol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import pytest
 
 from stapes.audio.files import AudioReader
 from stapes.audio.live import LiveAudio, RawFormat
+from stapes.audio.signatures import is_container
 from stapes.errors import AudioError
 from support.recordings import chunk, encode, lossless, wav
 
@@ -17,6 +18,10 @@ CONTAINERS = {
     "adts": ("adts", "aac", {"live": True}),
     "flac": ("flac", "flac", {"live": True}),
     "index last": ("ipod", "aac", {}),
+    "ac3": ("ac3", "ac3", {"rate": 44100}),
+    "eac3": ("eac3", "eac3", {"rate": 48000}),
+    "bare mp3": ("mp3", "libmp3lame", {"live": True, "id3v2_version": "0"}),
+    "ts": ("mpegts", "aac", {}),
     "adpcm": ("wav", "adpcm_ms", {"live": True}),
 }
 
@@ -24,6 +29,10 @@ CONTAINERS = {
 def heard(audio, data, size):
     pieces = [p for i in range(0, len(data), size) for p in audio.feed(data[i : i + size])]
     return b"".join([*pieces, *audio.finish()])
+
+
+def as_floats(pcm):
+    return (np.frombuffer(pcm, "<i2") / np.float32(32768)).tobytes()
 
 
 def recorded(sample_pcm, name):
@@ -60,24 +69,21 @@ def test_raw_audio_passes_through(data, size):
 )
 def test_a_wav_header_is_obeyed_and_not_heard(data, encoding, size):
     audio = LiveAudio(encoding)
-    assert heard(audio, data, size) == AUDIO
-    assert audio.format == RawFormat("pcm_s16le", 8000, 2)
+    assert heard(audio, data, size) == as_floats(AUDIO)
+    assert audio.format == RawFormat("pcm_f32le", 8000, 2)
     assert audio.warnings == []
 
 
-@pytest.mark.parametrize(
-    ("name", "encoding", "width"),
-    [("24.wav", "pcm_s24le", 3), ("float.wav", "pcm_f32le", 4), ("rf64.wav", "pcm_s16le", 2)],
-)
-def test_extensible_and_rf64_headers(name, encoding, width):
-    audio = LiveAudio("pcm_s16le")
-    assert len(heard(audio, lossless(np.arange(999), name, 44100), 7)) == 999 * width
-    assert audio.format == RawFormat(encoding, 44100, 1)
+@pytest.mark.parametrize("name", ["24.wav", "float.wav", "rf64.wav"])
+def test_extensible_and_rf64_headers(name):
+    audio, samples = LiveAudio("pcm_s16le"), np.arange(999, dtype="<i2")
+    assert heard(audio, lossless(samples, name, 44100), 7) == as_floats(samples)
+    assert audio.format == RawFormat("pcm_f32le", 44100, 1)
 
 
 def test_a_wav_cut_short_warns():
     audio = LiveAudio()
-    assert heard(audio, wav(AUDIO)[:-100], 50) == AUDIO[:-100]
+    assert heard(audio, wav(AUDIO, size=32000), 50) == as_floats(AUDIO)
     assert "cut short" in audio.warnings[0]
 
 
@@ -86,7 +92,6 @@ def test_a_wav_cut_short_warns():
     [
         (wav(AUDIO)[:30], "inside its WAV header"),
         (wav(AUDIO, channels=0), "0 channels"),
-        (wav(AUDIO) + wav(AUDIO, 8000), "changes the format"),
         (b"not audio at all " * 300, "not audio"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -97,9 +102,9 @@ def test_bad_streams_name_the_cause(data, cause):
 
 
 @pytest.mark.parametrize("name", CONTAINERS)
-@pytest.mark.parametrize("size", [97, 1 << 20])
-def test_a_container_in_pieces_equals_the_file(sample_pcm, name, size):
-    data, audio = recorded(sample_pcm, name), LiveAudio()
+@pytest.mark.parametrize(("size", "encoding"), [(97, "auto"), (1 << 20, "auto"), (333, "mulaw")])
+def test_a_container_in_pieces_equals_the_file(sample_pcm, name, size, encoding):
+    data, audio = recorded(sample_pcm, name), LiveAudio(encoding)
     with AudioReader(data) as reader:
         assert heard(audio, data, size) == np.concatenate(list(reader.blocks())).tobytes()
     assert audio.format == RawFormat("pcm_f32le", reader.sample_rate, 1)
@@ -112,6 +117,21 @@ def test_decoding_keeps_up_with_the_recorder(sample_pcm, name):
     decoded = b"".join(p for i in range(0, len(sent), 400) for p in audio.feed(sent[i : i + 400]))
     assert len(decoded) + sum(map(len, audio.finish())) > 1.5 * 4 * audio.format.sample_rate
     assert len(decoded) / 4 / audio.format.sample_rate > 1.5
+
+
+@pytest.mark.parametrize("lost", ["clusters", "bytes"])
+def test_webm_without_its_header_is_refused_early(sample_pcm, lost):
+    data = recorded(sample_pcm, "webm")
+    start = data.index(b"\x1f\x43\xb6\x75", 2000) if lost == "clusters" else 2001
+    with pytest.raises(AudioError, match="header"):
+        list(LiveAudio().feed(data[start : start + 10_000]))
+
+
+def test_speech_is_never_taken_for_a_container(sample_pcm):
+    for start in range(0, len(sample_pcm) - 20_000, 37):
+        assert is_container(sample_pcm[start : start + 20_000]) is False
+    for level in range(256):
+        assert is_container(bytes([level]) * 20_000) is False
 
 
 def test_a_small_message_is_decoded_a_little_at_a_time():

@@ -33,9 +33,12 @@ def encode(samples, container, codec, rate=16000, *, live=False, video=False, de
     """Int16 [frames] or [frames, channels] as the bytes of a file. `options` go to the muxer."""
     samples = np.asarray(samples, np.int16).reshape(len(samples), -1)
     layout = {1: "mono", 2: "stereo", 6: "5.1", 8: "7.1"}[samples.shape[1]]
+    bit_rate = options.pop("bit_rate", None)
     file = Pipe() if live else io.BytesIO()
     with av.open(file, "w", format=container, options=options) as output:
         track = output.add_stream(codec, rate=rate, layout=layout)
+        if bit_rate:
+            track.bit_rate = bit_rate
         if codec == "wavpack":
             track.format = "s16p"
         if video:
@@ -51,6 +54,40 @@ def encode(samples, container, codec, rate=16000, *, live=False, video=False, de
             output.mux(track.encode(frame))
         output.mux(track.encode(None))
     return bytes(file.data) if live else file.getvalue()
+
+
+def matroska(packets, rate=8000, declared=None):
+    """Mono int16 packets, each with any timestamp in milliseconds, which no muxer would allow."""
+
+    def element(name, body):
+        body = body.to_bytes(8) if isinstance(body, int) else body
+        return bytes.fromhex(name) + (1 << 56 | len(body)).to_bytes(8) + body
+
+    sound = element("b5", struct.pack(">d", rate)) + element("9f", 1) + element("6264", 16)
+    track = element("d7", 1) + element("83", 2) + element("86", b"A_PCM/INT/LIT")
+    length = element("4489", struct.pack(">d", declared)) if declared else b""
+    parts = [
+        element("1549a966", element("2ad7b1", 1_000_000) + length),
+        element("1654ae6b", element("ae", track + element("e1", sound))),
+    ]
+    for time, samples in packets:
+        block = element("a3", b"\x81\0\0\x80" + np.asarray(samples, "<i2").tobytes())
+        parts.append(element("1f43b675", element("e7", time) + block))
+    return element("1a45dfa3", element("4282", b"matroska")) + element("18538067", b"".join(parts))
+
+
+def with_tracks(tracks, container="mp4", codec="aac", rate=16000):
+    """A file with a mono sound track for each language in `tracks`."""
+    file = io.BytesIO()
+    with av.open(file, "w", format=container) as output:
+        streams = [output.add_stream(codec, rate=rate, layout="mono") for _ in tracks]
+        for stream, language in zip(streams, tracks, strict=True):
+            stream.metadata["language"] = language
+        for stream, samples in zip(streams, tracks.values(), strict=True):
+            frame = av.AudioFrame.from_ndarray(samples[None], format="s16", layout="mono")
+            frame.sample_rate, frame.pts = rate, 0
+            output.mux([*stream.encode(frame), *stream.encode(None)])
+    return file.getvalue()
 
 
 def chunk(name, body):

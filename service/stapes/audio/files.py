@@ -1,50 +1,77 @@
 """Recordings in any common format, read block by block."""
 
+import functools
 import io
+import logging
 import os
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Self, TypeAlias
+from typing import IO, Self, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from stapes.audio import pcm
-from stapes.audio.containers import byte_source, open_container
-from stapes.audio.frames import FrameJoiner
-from stapes.audio.wav import RawFormat, is_wav, read_wav_header
-from stapes.errors import AudioError
+from stapes.audio.byte_sources import ByteSource, FileSource, byte_source, raise_if_stopped
+from stapes.audio.decoders import Decoder, open_decoder
+from stapes.audio.mixing import Mixer
+from stapes.audio.mixing import Samples as Samples
+from stapes.audio.resample import resample
+from stapes.audio.wav import RawFormat
+from stapes.audio.wav_body import LENGTH_TOLERANCE
+from stapes.errors import AudioError, OptionError
 
-if TYPE_CHECKING:
-    from av import AudioFrame
-
-Samples: TypeAlias = NDArray[np.float32]
 AudioSource: TypeAlias = str | os.PathLike[str] | bytes | IO[bytes]
 
-# Seconds. Shorter jumps of a timestamp are jitter, and longer ones are damage.
-_SHORTEST_GAP, _LONGEST_GAP = 0.25, 600.0
-_LENGTH_TOLERANCE = 0.25
-_LIVE_SPOOL_LIMIT = 512 << 20
+_MOST_WARNINGS = 20
+_SHORTEST_SEEK = 1.0
+
+_log = logging.getLogger("stapes")
 
 
-def read_audio(source: AudioSource, sample_rate: int = 16000) -> Samples:
-    """A whole recording as mono float32 at `sample_rate`, exactly as a stream would hear it."""
-    from stapes.audio.resample import resample
+class TooLong(AudioError):
+    """A recording that is longer than the `max_seconds` of its reader."""
 
-    with AudioReader(source) as reader:
-        mono = [pcm.decode(b.tobytes(), "pcm_f32le", reader.channels) for b in reader.blocks(10)]
-    return resample(
-        np.concatenate([np.zeros(0, np.float32), *mono]), reader.sample_rate, sample_rate
-    )
+
+class Empty(AudioError):
+    """Nothing at all, or only tags."""
+
+
+def read_audio(
+    source: AudioSource, sample_rate: int = 16000, *, track: int | None = None
+) -> Samples:
+    """A whole recording as mono float32 at `sample_rate`, exactly as a stream would hear it.
+
+    Warnings go to the logger `stapes`.
+    """
+    with AudioReader(source, track=track, mix=True) as reader:
+        return read_mono(reader, sample_rate)
+
+
+def read_mono(
+    reader: "AudioReader", sample_rate: int, start: float = 0.0, end: float | None = None
+) -> Samples:
+    blocks = reader.blocks(10, start, end)
+    mono = [pcm.decode(block.tobytes(), "pcm_f32le", reader.channels) for block in blocks]
+    for warning in reader.warnings:
+        _log.warning("%s", warning)
+    samples = np.concatenate([np.zeros(0, np.float32), *mono])
+    return resample(samples, reader.sample_rate, sample_rate)
 
 
 class AudioReader:
     """The sound of a path, of bytes, or of an open file or pipe, at its own rate.
 
-    Errors and warnings start with `name`, which defaults to the path. `raw` describes headerless
-    audio. With `live`, opening reads as little as it can.
+    Args:
+        name: what errors and warnings start with. It defaults to the path.
+        raw: describes the audio if it has no header.
+        live: read as little ahead as possible.
+        track: which sound track, counted from 0. None is the default one.
+        mix: give surround sound as one channel, in which the dialogue stands out.
+        max_seconds: a longer recording raises `TooLong`, at once if its header says so.
+        stop: once another thread sets it, reading raises a `StapesError`.
     """
 
     def __init__(
@@ -54,73 +81,72 @@ class AudioReader:
         *,
         raw: RawFormat | None = None,
         live: bool = False,
+        track: int | None = None,
+        mix: bool = False,
+        max_seconds: float | None = None,
+        stop: threading.Event | None = None,
     ) -> None:
         if name is None and isinstance(source, str | os.PathLike):
             name = os.fspath(source)
         self._prefix = f"{name}: " if name else ""
+        self._raw, self._live, self._track, self._mix = raw, live, track, mix
+        self._max_seconds, self._stop = max_seconds, stop
         self.warnings: list[str] = []
-        """Complete once `blocks` has ended."""
-        self._damaged_packets = 0
-        self._stopped_early = False
+        """What was left out. Complete once `blocks` has ended."""
         with ExitStack() as cleanup, self._named_errors():
-            limit = _LIVE_SPOOL_LIMIT if live else None
-            self._source = byte_source(_opened(source, cleanup), cleanup, limit)
-            self._container = cleanup.enter_context(open_container(self._source, raw, live=live))
-            tracks = [track for track in self._container.streams.audio if track.codec_context]
-            if not tracks:
-                raise AudioError("there is no sound track that can be decoded")
-            self._track = max(tracks, key=lambda t: bool(t.disposition & t.disposition.default))
-            self._track.codec_context.thread_count = 1
-            self._frames = self._decoded_frames()
-            # The first frame outranks the header, which can be wrong or silent about the format.
-            self._first = next(self._frames, None)
-            if self._first is None and (self._damaged_packets or self._stopped_early):
-                raise AudioError("the audio is too damaged to decode")
-            described = self._first or self._track.codec_context
-            self._layout = described.layout
-            self.sample_rate: int = described.sample_rate
-            self.channels: int = described.layout.nb_channels
-            if not self.sample_rate or not self.channels:
-                raise AudioError("there is no audio after the header")
-            self._origin = self._first.time if self._first else None
-            if self._container.streams.video and self._container.start_time is not None:
-                pictures_start = self._container.start_time / 1e6
-                if _SHORTEST_GAP < (self._origin or 0) - pictures_start < _LONGEST_GAP:
-                    self._origin = pictures_start
-            self._expected = self._origin
-            self.duration = self._declared_seconds()
+            self._source = _opened(source, cleanup, stop)
+            self._open_first()
+            cleanup.callback(lambda: self._decoder.close())
+            decoder = self._decoder
+            self._form = decoder.form
+            self.sample_rate: int = decoder.form.sample_rate
+            self.channels: int = Mixer(decoder.form, mix=mix).channels
+            self.can_seek = decoder.can_seek
+            """Whether `blocks` reaches a `start` without decoding all that comes before it."""
+            self.duration = decoder.duration
             """Seconds that the header promises, if it does."""
+            self._estimate = decoder.estimated_duration
+            self._check_length(min(self.duration or 0, self._estimate or 0))
+            if self._estimate and isinstance(self._source, FileSource):
+                self._estimate *= 1 + self._source.bytes_after / self._source.size
             self._cleanup = cleanup.pop_all()
 
     @property
     def estimated_duration(self) -> float | None:
         """Seconds, perhaps guessed from the bit rate."""
-        return self.duration or (self._container.duration or 0) / 1e6 or None
+        return self._estimate
 
     def blocks(
         self, seconds: float = 1.0, start: float = 0.0, end: float | None = None
     ) -> Iterator[Samples]:
         """Float32 [frames, channels] in blocks of about `seconds`; 0 gives each as it decodes.
 
-        A `start` seeks, which a pipe cannot.
+        A file can be read any number of times, and a pipe once.
         """
-        first = round(start * self.sample_rate)
-        last = sys.maxsize if end is None else round(end * self.sample_rate)
+        rate = self.sample_rate
+        first, last = round(start * rate), sys.maxsize if end is None else round(end * rate)
         pending: list[Samples] = []
         with self._named_errors():
-            position, given = self._seek(start) if start else 0, first
+            self._position, given = round(self._go_to(start) * rate), first
             for piece in self._pieces(seconds):
-                if position + len(piece) > first:
-                    pending.append(piece[max(first - position, 0) : last - position])
-                position += len(piece)
-                if position >= last:
+                raise_if_stopped(self._stop)
+                before, self._position = self._position, self._position + len(piece)
+                self._check_length(self._position / rate)
+                if self._position > first and len(piece):
+                    pending.append(piece[max(first - before, 0) : last - before])
+                if self._position >= last:
+                    self._warn_of_losses(reached_end=False)
                     break
-                if pending and position - given >= seconds * self.sample_rate:
+                if pending and self._position - given >= seconds * rate:
                     yield pending[0] if len(pending) == 1 else np.concatenate(pending)
-                    pending, given = [], position
+                    pending, given = [], self._position
             if pending:
                 yield np.concatenate(pending)
-            self._warn_of_losses(position / self.sample_rate, reached_end=position < last)
+            reached = self._position / rate
+            if first and self._position <= first:
+                raise AudioError(f"there is no audio at {start:g} s; it ends at {reached:.1f} s")
+            if end is not None and reached < end - LENGTH_TOLERANCE:
+                self._warn(f"it ends at {reached:.1f} s, before the {end:g} s that were asked for")
 
     def close(self) -> None:
         self._cleanup.close()
@@ -133,106 +159,112 @@ class AudioReader:
 
     @contextmanager
     def _named_errors(self) -> Iterator[None]:
-        import av
-
         try:
             yield
-        except AudioError as error:
-            raise AudioError(f"{self._prefix}{error}") from error
-        except (OSError, av.FFmpegError) as error:
+        except (AudioError, OptionError) as error:
+            raise_if_stopped(self._stop)
+            raise type(error)(f"{self._prefix}{error}") from error
+        except OSError as error:
             raise AudioError(f"{self._prefix}{error.strerror or error}") from error
 
-    def _seek(self, start: float) -> int:
-        """Goes to a little before `start`, as decoders need a run-up. Gives the frame reached."""
-        if self._origin is not None and self._track.time_base:
-            target = self._origin + max(start - 1, 0)
-            self._container.seek(int(target / self._track.time_base), stream=self._track)
-            self._frames = self._decoded_frames()
-            self._first = next(self._frames, None)
-            time = self._first.time if self._first else None
-            if time is not None and time - self._origin <= start:
-                self._expected = time
-                return round((time - self._origin) * self.sample_rate)
-        raise AudioError(f"cannot seek to {start:.1f} s")
+    def _open_next(self) -> Decoder | None:
+        raise_if_stopped(self._stop)
+        decoder = open_decoder(self._source, self._raw, self._track, live=self._live)
+        for note in decoder.notes if decoder else ():
+            self._warn(note)
+        return decoder
 
-    def _decoded_frames(self) -> Iterator["AudioFrame"]:
-        import av
+    def _open_first(self) -> None:
+        if (decoder := self._open_next()) is None:
+            raise Empty("there is no audio: it is empty")
+        self._decoder: Decoder = decoder
+        self._is_unread, self._has_left_first = True, False
+        self._joined_at: float | None = None  # where the file being read began, unless first
 
-        try:
-            for packet in self._container.demux(self._track):
-                try:
-                    frames = packet.decode()
-                except av.FFmpegError:
-                    self._damaged_packets += 1
-                else:
-                    yield from frames
-        except av.FFmpegError:
-            self._stopped_early = True
+    def _go_to(self, start: float) -> float:
+        """Gives the time reached, which is `start` or earlier."""
+        was_unread, self._is_unread = self._is_unread, False
+        if start >= _SHORTEST_SEEK and self.can_seek:
+            if self._has_left_first:
+                self._rewind()
+            if (reached := self._decoder.seek(start)) is not None:
+                return reached
+        elif was_unread:
+            return 0.0
+        self._rewind()
+        return 0.0
+
+    def _rewind(self) -> None:
+        if not isinstance(self._source, FileSource):
+            raise AudioError("a pipe can be read only once")
+        self._decoder.close()
+        self._source.rewind()
+        self._open_first()
+        self._is_unread = False
 
     def _pieces(self, seconds: float) -> Iterator[Samples]:
-        """Runs of about `seconds`, with silence where timestamps skip, so that times stay true."""
-        frame, self._first = self._first, None
-        joiner = FrameJoiner(self.sample_rate, self._layout.name, self.channels, seconds)
-        expected = self._expected
-        while frame is not None:
-            if (time := frame.time) is not None:
-                if expected is not None and _SHORTEST_GAP < time - expected < _LONGEST_GAP:
-                    yield from joiner.flush()
-                    missing = round((time - expected) * self.sample_rate)
-                    for done in range(0, missing, self.sample_rate):
-                        length = min(missing - done, self.sample_rate)
-                        yield np.zeros((length, self.channels), np.float32)
-                expected = time + frame.samples / frame.sample_rate
-            yield from joiner.add(frame)
-            frame = next(self._frames, None)
-        yield from joiner.flush()
+        """The sound of each file in turn, where several are joined end to end."""
+        mixer = Mixer(self._form, mix=self._mix)
+        while True:
+            for sound in self._decoder.sounds(seconds):
+                yield from mixer.add(sound)
+            self._warn_of_losses(reached_end=True)
+            if not self._move_on():
+                break
+        yield from mixer.finish()
+        for loss in mixer.losses():
+            self._warn(loss)
 
-    def _declared_seconds(self) -> float | None:
-        head, kind = self._source.head, self._container.format.name
-        if is_wav(head):
+    def _move_on(self) -> bool:
+        self._source.next_file()
+        self._has_left_first = True
+        at = self._position / self.sample_rate
+        while True:
             try:
-                header = read_wav_header(head)
-            except AudioError:
-                return None  # FFmpeg reads some headers that break the rules.
-            if header and header.format and header.audio_bytes:
-                return header.audio_bytes / header.frame_bytes / header.format.sample_rate
-            return None
-        # Elsewhere FFmpeg may guess a length from the bit rate.
-        counts_frames = kind == "mp3" and (b"Xing" in head or b"Info" in head)
-        if not counts_frames and not kind.startswith(
-            ("flac", "mov", "matroska", "aiff", "ogg", "wv")
-        ):
-            return None
-        if self._track.duration and self._track.time_base:
-            return float(self._track.duration * self._track.time_base)
-        if self._container.duration and len(self._container.streams) == 1:
-            return self._container.duration / 1e6
-        return None
+                decoder = self._open_next()
+                break
+            except (AudioError, OptionError) as error:
+                self._warn(f"a file joined on at {at:.1f} s was left out: {error}")
+                self._source.next_file()
+        if decoder is None:
+            return False
+        self._decoder.close()
+        self._decoder, self._joined_at = decoder, at
+        return True
 
-    def _warn_of_losses(self, seconds: float, *, reached_end: bool) -> None:
-        is_ogg = self._container.format.name == "ogg"
-        declared = self.duration if reached_end and not is_ogg else None
-        if declared and seconds < declared - _LENGTH_TOLERANCE:
-            loss = f"cut short: it holds {seconds:.1f} s of the {declared:.1f} s it declares"
-        elif (self._stopped_early and not declared) or (
-            is_ogg
-            and reached_end
-            and self._source.seekable()
-            and self._source.ends_inside_ogg_page()
-        ):
-            loss = f"cut short or damaged after {seconds:.1f} s"
-        elif self._damaged_packets:
-            loss = f"cut short or damaged: {self._damaged_packets} packet(s) could not be decoded"
-        else:
-            return
-        self.warnings.append(self._prefix + loss)
+    def _check_length(self, seconds: float) -> None:
+        if self._max_seconds is not None and seconds > self._max_seconds:
+            raise TooLong(f"the recording is longer than {self._max_seconds:g} s")
+
+    def _warn_of_losses(self, *, reached_end: bool) -> None:
+        at = self._joined_at
+        for loss in self._decoder.losses(reached_end=reached_end):
+            self._warn(loss if at is None else f"the file joined on at {at:.1f} s: {loss}")
+
+    def _warn(self, message: str) -> None:
+        add_warning(self.warnings, self._prefix + message)
 
 
-def _opened(source: AudioSource, cleanup: ExitStack) -> IO[bytes]:
+def add_warning(warnings: list[str], message: str) -> None:
+    """Each once, and not without end: a file can be made of thousands of damaged ones."""
+    if message not in warnings and len(warnings) < _MOST_WARNINGS:
+        warnings.append(message)
+
+
+def _opened(source: AudioSource, cleanup: ExitStack, stop: threading.Event | None) -> ByteSource:
     if isinstance(source, bytes | bytearray | memoryview):
-        return io.BytesIO(source)
-    if isinstance(source, str | os.PathLike):
-        if "\0" in os.fspath(source):
-            raise AudioError("a path cannot hold a NUL character")
-        return cleanup.enter_context(Path(source).open("rb"))
-    return source
+        return byte_source(io.BytesIO(source), stop)
+    if not isinstance(source, str | os.PathLike):
+        return byte_source(source, stop)
+    if "\0" in os.fspath(source):
+        raise AudioError("a path cannot hold a NUL character")
+    file = cleanup.enter_context(Path(source).open("rb"))  # noqa: SIM115
+    status = os.fstat(file.fileno())
+    version = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    return byte_source(file, stop, _known_ends(os.fspath(source), version))
+
+
+@functools.lru_cache(maxsize=64)
+def _known_ends(path: str, version: tuple[int, ...]) -> dict[int, int]:
+    """Shared by the readers of one file, since a manifest may list a thousand parts of it."""
+    return {}

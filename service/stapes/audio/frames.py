@@ -1,60 +1,68 @@
-"""FFmpeg's decoded frames as float32 [frames, channels], in the format of the first."""
+"""FFmpeg's decoded frames as float32 [frames, channels]."""
 
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
+
+from stapes.audio.mixing import Form, Samples, Sound
 
 if TYPE_CHECKING:
-    from av import AudioFrame
+    from av import AudioFrame, AudioLayout
 
 _SAMPLE_TYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
 
 
-class FrameJoiner:
-    """Converts runs of `seconds`, as converting each frame costs half as much as decoding it."""
+def form_of(sample_rate: int, layout: "AudioLayout") -> Form:
+    form = Form(sample_rate, layout.nb_channels).checked()
+    names = [channel.name for channel in layout.channels] if form.channels > 2 else []
+    return form._replace(centre=names.index("FC")) if "FC" in names else form
 
-    def __init__(self, sample_rate: int, layout: str, channels: int, seconds: float) -> None:
+
+class FrameJoiner:
+    """Converts runs of frames, as converting each one costs half as much as decoding it."""
+
+    def __init__(self, form: Form) -> None:
         import av
 
-        self._sample_rate, self._layout, self._channels = sample_rate, layout, channels
-        self._wanted = seconds * sample_rate
-        self._format: tuple[str, int, int] | None = None
+        self.form = form
+        """That of the latest frame."""
+        self._stored: tuple[str, str, int] | None = None
         self._queue = av.AudioFifo()
 
-    def add(self, frame: "AudioFrame") -> list[NDArray[np.float32]]:
+    def add(self, frame: "AudioFrame", seconds: float) -> list[Sound]:
+        """Gives a run once it is `seconds` long."""
         ready = []
-        # Joined MP3s and chained Oggs change format on the way.
-        form = frame.format.name, frame.layout.nb_channels, frame.sample_rate
-        if form != self._format:
+        # Broadcasts and joined MP3s change format on the way.
+        stored = frame.format.name, frame.layout.name, frame.sample_rate
+        if stored != self._stored:
             ready = self.flush()
-            self._begin(form)
+            self._stored = stored
+            self._begin(frame)
         frame.pts = None
-        for fitting in self._resampler.resample(frame) if self._resampler else (frame,):
+        for fitting in self._interleaver.resample(frame) if self._interleaver else (frame,):
             self._queue.write(fitting)
-        return ready + self.flush() if self._queue.samples >= self._wanted else ready
+        is_full = self._queue.samples >= seconds * self.form.sample_rate
+        return ready + self.flush() if is_full else ready
 
-    def flush(self) -> list[NDArray[np.float32]]:
+    def flush(self) -> list[Sound]:
         joined = self._queue.read() if self._queue.samples else None
-        return [self._samples(joined)] if joined else []
+        return [Sound(self.form, self._samples(joined))] if joined else []
 
-    def _begin(self, form: tuple[str, int, int]) -> None:
+    def _begin(self, frame: "AudioFrame") -> None:
         import av
 
-        self._format, self._queue = form, av.AudioFifo()
+        self.form, self._queue = form_of(frame.sample_rate, frame.layout), av.AudioFifo()
         # PyAV cannot list 8 planes.
-        fits = form[1:] == (self._channels, self._sample_rate) and self._channels < 8
-        self._resampler = (
-            None if fits else av.AudioResampler("flt", self._layout, self._sample_rate)
-        )
+        has_many_planes = self.form.channels >= 8 and frame.format.is_planar
+        self._interleaver = av.AudioResampler("flt") if has_many_planes else None
 
-    def _samples(self, frame: "AudioFrame") -> NDArray[np.float32]:
-        kind = _SAMPLE_TYPES[frame.format.name.removesuffix("p")]
+    def _samples(self, frame: "AudioFrame") -> Samples:
+        kind, channels = _SAMPLE_TYPES[frame.format.name.removesuffix("p")], self.form.channels
         planes = frame.planes
-        count = frame.samples * self._channels // len(planes)
+        count = frame.samples * channels // len(planes)
         columns = [np.frombuffer(plane, kind, count) for plane in planes]  # type: ignore[call-overload]
         stored = columns[0] if len(columns) == 1 else np.stack(columns, axis=1)
-        samples: NDArray[np.float32] = stored.astype(np.float32).reshape(-1, self._channels)
+        samples: Samples = stored.astype(np.float32).reshape(-1, channels)
         if kind == "u1":
             samples -= 128
         if kind[0] != "f":

@@ -84,3 +84,35 @@ def resample(samples: NDArray[Any], from_rate: int, to_rate: int) -> NDArray[np.
         pair.address, padded.ctypes.data, first, 0, len(output), output.ctypes.data
     )
     return output
+
+
+class BlockResampler:
+    """Resamples [frames, channels] as they come, to the same samples as `resample` gives."""
+
+    def __init__(self, from_rate: int, to_rate: int, channels: int) -> None:
+        self._pair = resampler(from_rate, to_rate)
+        self._first, self._ahead = self._pair.input_range(0, 1)
+        self._input = np.zeros((channels, -self._first), np.float32)
+        self._received = self._given = 0
+
+    def add(self, samples: NDArray[np.float32]) -> NDArray[np.float32]:
+        self._received += len(samples)
+        ready = (self._received - self._ahead) * self._pair.up // self._pair.down
+        return self._give(samples.T, max(ready, self._given))
+
+    def finish(self) -> NDArray[np.float32]:
+        padding = np.zeros((len(self._input), self._ahead), np.float32)
+        return self._give(padding, self._pair.output_length(self._received))
+
+    def _give(self, more: NDArray[np.float32], end: int) -> NDArray[np.float32]:
+        held = np.ascontiguousarray(np.concatenate([self._input, more], axis=1))
+        count = end - self._given
+        output = np.empty((len(held), count), np.float32)
+        for row, result in zip(held, output, strict=True):
+            dsp.library().stapes_resample(
+                self._pair.address, row.ctypes.data, self._first, self._given, count,
+                result.ctypes.data,
+            )  # fmt: skip
+        first, _ = self._pair.input_range(end, end + 1)
+        self._input, self._first, self._given = held[:, first - self._first :], first, end
+        return np.ascontiguousarray(output.T)

@@ -3,13 +3,14 @@
 import struct
 from dataclasses import dataclass
 
+from stapes.audio.mixing import Form
 from stapes.errors import AudioError
 
-MAGICS = (b"RIFF", b"RF64", b"BW64")
-MAGIC_BYTES = 12
+_MAGIC_BYTES = 12
 LONGEST_HEADER = 1 << 20
 
 _EXTENSIBLE = 0xFFFE
+_CENTRE_SPEAKER = 4
 _ENCODINGS = {  # By format tag and bytes per sample.
     (1, 1): "pcm_u8",
     (1, 2): "pcm_s16le",
@@ -33,61 +34,71 @@ class RawFormat:
 
 @dataclass(frozen=True)
 class WavHeader:
-    format: RawFormat | None
+    form: Form
+    encoding: str | None
     """None for a compressed WAV, such as ADPCM, which needs a decoder."""
-    size: int
+    size: int = 0
     """Bytes before the first sample."""
-    audio_bytes: int | None
+    audio_bytes: int | None = None
     """None where the writer did not know the length."""
-    frame_bytes: int
+    file_bytes: int = 0
+    big_endian: bool = False
+    description: str = ""
+    """Of the encoding, for an error."""
 
-
-def is_wav(start: bytes | bytearray) -> bool:
-    return start[:4] in MAGICS and start[8:12] == b"WAVE"
-
-
-def may_become_wav(start: bytes | bytearray) -> bool:
-    """Whether these first bytes, however few, agree with a WAV header."""
-    return any(m.startswith(start[:4]) for m in MAGICS) and b"WAVE".startswith(start[8:12])
+    @classmethod
+    def of_raw(cls, raw: RawFormat) -> "WavHeader":
+        return cls(Form(raw.sample_rate, raw.channels).checked(), raw.encoding)
 
 
 def read_wav_header(start: bytes | bytearray) -> WavHeader | None:
-    """The header of something that `is_wav`, or None if it goes on past these bytes."""
+    """The header that these bytes open, or None if it goes on past them."""
+    order = ">" if start[:4] == b"RIFX" else "<"
     chunks: dict[bytes, bytes] = {}
-    position = MAGIC_BYTES
+    position = _MAGIC_BYTES
     while position + 8 <= len(start):
-        name, size = struct.unpack_from("<4sI", start, position)
+        name, size = struct.unpack_from(f"{order}4sI", start, position)
         position += 8
         if name == b"data":
-            return _header(chunks, position, size)
+            (riff_bytes,) = struct.unpack_from(f"{order}I", start, 4)
+            return _header(chunks, order, position, size, riff_bytes)
         if name in (b"fmt ", b"ds64"):
             chunks[name] = bytes(start[position : position + size])
         position += size + size % 2
+    if len(start) > LONGEST_HEADER:
+        raise AudioError("the WAV header has no 'data' chunk in its first megabyte")
     return None
 
 
-def _header(chunks: dict[bytes, bytes], size: int, audio_bytes: int) -> WavHeader:
-    description = chunks.get(b"fmt ", b"")
-    if len(description) < 16:
+def _header(
+    chunks: dict[bytes, bytes], order: str, size: int, audio_bytes: int, riff_bytes: int
+) -> WavHeader:
+    described = chunks.get(b"fmt ", b"")
+    if len(described) < 16:
         raise AudioError("the WAV header has no complete 'fmt ' chunk before its audio")
-    tag, channels, sample_rate, _, frame_bytes, bits = struct.unpack_from("<HHIIHH", description)
-    if not channels or not sample_rate:
-        raise AudioError(f"the WAV header gives {channels} channels at {sample_rate} Hz")
-    if tag == _EXTENSIBLE and len(description) >= 26:
-        (tag,) = struct.unpack_from("<H", description, 24)
+    tag, channels, rate, _, frame_bytes, bits = struct.unpack_from(f"{order}HHIIHH", described)
+    if not channels or not rate:
+        raise AudioError(f"the WAV header gives {channels} channels at {rate} Hz")
+    centre = None
+    if tag == _EXTENSIBLE and len(described) >= 26:
+        speakers, tag = struct.unpack_from(f"{order}IH", described, 20)
+        if channels > 2 and speakers & _CENTRE_SPEAKER:
+            centre = (speakers & (_CENTRE_SPEAKER - 1)).bit_count()
     sample_bytes = max((bits + 7) // 8, frame_bytes // channels if bits == 24 else 0)
-    encoding = _ENCODINGS.get((tag, sample_bytes))
-
     if len(chunks.get(b"ds64", b"")) >= 16:
-        (audio_bytes,) = struct.unpack_from("<Q", chunks[b"ds64"], 8)
+        riff_bytes, audio_bytes = struct.unpack_from("<QQ", chunks[b"ds64"])
+    kind = {1: "integers", 3: "floats"}.get(tag, f"samples in format 0x{tag:04X}")
     return WavHeader(
-        RawFormat(encoding, sample_rate, channels) if encoding else None,
+        Form(rate, channels, centre),
+        _ENCODINGS.get((tag, sample_bytes)),
         size,
         None if _is_placeholder(audio_bytes) else audio_bytes,
-        sample_bytes * channels,
+        riff_bytes + 8,
+        big_endian=order == ">",
+        description=f"{bits}-bit {kind}",
     )
 
 
 def _is_placeholder(size: int) -> bool:
-    """Programs that write to a pipe give zero, or about the largest signed or unsigned size."""
-    return size == 0 or any(0 <= 2**bits - size <= 65536 for bits in (31, 32, 63, 64))
+    """Programs that write to a pipe give about the largest signed or unsigned size."""
+    return any(0 <= 2**bits - size <= 65536 for bits in (31, 32, 63, 64))

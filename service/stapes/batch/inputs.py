@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from stapes.audio.containers import looks_like_audio
+from stapes.audio.signatures import looks_like_audio
 from stapes.batch.manifests import MANIFEST_SUFFIXES, Recording, read_manifest
 from stapes.errors import OptionError
 
@@ -92,6 +92,6 @@ def _has_audio_header(path: Path) -> bool:
         if not path.is_file():
             return False
         with path.open("rb") as file:
-            return looks_like_audio(file.read(12))
+            return looks_like_audio(file.read(16384))
     except OSError:
         return False
