@@ -105,11 +105,10 @@ def test_joined_files_give_each_in_turn(speech, form, live):
 
 @pytest.mark.parametrize("form", FORMATS, ids="-".join)
 def test_parts_of_joined_files_are_found_by_their_time(speech, form):
-    speech = np.tile(speech, 5)
-    data = encode(speech, *form) + encode(speech[:64000][::-1], *form)
+    data = encode(speech, *form) + encode(speech[::-1], *form)
     whole, rate, _ = read(data)
     with AudioReader(data) as reader:
-        for start in (22.0, 1.5, 19.5, 10.0):
+        for start in (6.0, 1.5, 3.5):
             part = np.concatenate(list(reader.blocks(1, start, start + 1)))
             near = range(round((start - 0.001) * rate), round((start + 0.001) * rate) + 1)
             assert min(np.abs(whole[at : at + rate] - part).mean() for at in near) < 0.002

@@ -84,7 +84,7 @@ def test_bad_files_are_reported_and_the_rest_go_on(stapes, recognizer, clips):
         f"good.wav\t{recognizer.transcribe('good.wav').text}",
         f"cut\\n.wav\t{recognizer.transcribe(clips[1]).text}",
     ]
-    for cause in ("text.wav: this is not", "gone.wav: No such", "NaN", "sample_rate", "5 of 7"):
+    for cause in ("text.wav: this is not", "gone.wav: No such", "NaN", "100 Hz", "5 of 7"):
         assert cause in run.err
     assert "warning: cut\\n.wav: cut short" in run.err
     assert "never run" in run.err

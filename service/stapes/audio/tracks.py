@@ -28,7 +28,6 @@ _FIRST_AMR_PAUSE_TYPE = {"amrnb": 8, "amrwb": 9}
 _AMR_FRAME_SECONDS = 0.02
 _TAGS = (b"ID3", b"TAG", b"APETAGEX")
 _RUN_UP = 1.0  # seconds that a decoder gets before the sound that is wanted
-_LONGEST_OGG_PAGE = 16.0  # seconds
 _MOST_TRACKS_LISTED = 8
 _MOST_UNREAD_BYTES = 20_000
 
@@ -110,7 +109,9 @@ class Track:
         self.duration = self._declared_seconds()
         """Seconds that the header promises, if it does."""
         self.estimated_duration = self.duration or (self._container.duration or 0) / 1e6 or None
-        is_numbered = self._has_clock or self._kind != "flac"
+        # After a seek, FFmpeg misplaces FLAC that is in Ogg or has uneven blocks.
+        is_flac = self._stream.codec_context.name == "flac"
+        is_numbered = self._has_clock and self._kind != "ogg" if is_flac else True
         self.can_seek = self._source.seekable() and self._kind not in _UNSEEKABLE and is_numbered
 
     def _pictures_start(self) -> float | None:
@@ -142,11 +143,7 @@ class Track:
 
         if self._origin is None or not self._stream.time_base:
             return None
-        # FFmpeg misplaces the last page of an Ogg file when it lands there.
-        latest = (self.duration or 0) - _LONGEST_OGG_PAGE if self._kind == "ogg" else start
-        target = self._origin + min(start, latest) - _RUN_UP
-        if target < self._origin:
-            return None
+        target = self._origin + start - _RUN_UP
         try:
             self._container.seek(int(target / self._stream.time_base), stream=self._stream)
         except (av.FFmpegError, OverflowError):
