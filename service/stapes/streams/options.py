@@ -6,7 +6,9 @@ import numbers
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Annotated, Any, Self
+
+from msgspec import Meta, inspect
 
 from stapes.audio import pcm
 from stapes.errors import OptionError
@@ -14,29 +16,23 @@ from stapes.search import SearchOptions
 
 ENCODINGS = (*pcm.SAMPLE_BYTES, "features")
 
-_RANGES = {
-    "sample_rate": (8000, 192_000),
-    "channels": (1, 32),
-    "alternatives": (0, 20),
-    "endpoint_ms": (0, 60_000),
-    "max_utterance_ms": (2000, 120_000),
-}
-_SWITCHES = ("partials", "partial_words", "progress", "speech_events", "format", "keep_audio")
 _TRUTH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class StreamOptions:
-    sample_rate: int = 16000
+    sample_rate: Annotated[int, Meta(ge=8000, le=192_000)] = 16000
     encoding: str = "pcm_s16le"  # of bytes; `features` is float32 frames in place of audio
-    channels: int = 1  # interleaved
+    channels: Annotated[int, Meta(ge=1, le=32)] = 1  # interleaved
     channel: int | None = None  # the one to recognise; None mixes them
     hotwords: Sequence[str] = ()  # `text`, `text:boost` or `text /UNITS/:boost`
     hotword_boost: float = 1.0  # a multiple of the bundle's tuned strength
     phrases: Sequence[str] = ()  # when given, the only things that can be recognised
-    alternatives: int = 0  # how many hypotheses each final lists
-    endpoint_ms: int = 500  # the pause that ends an utterance; 0 means that no pause does
-    max_utterance_ms: int = 20_000  # past this, the settled words go out as a final
+    alternatives: Annotated[int, Meta(ge=0, le=20)] = 0  # how many hypotheses each final lists
+    # The pause that ends an utterance; 0 means that no pause does.
+    endpoint_ms: Annotated[int, Meta(ge=0, le=60_000)] = 500
+    # Past this, the settled words go out as a final.
+    max_utterance_ms: Annotated[int, Meta(ge=2000, le=120_000)] = 20_000
     partials: bool = True
     partial_words: bool = False
     progress: bool = False
@@ -99,6 +95,13 @@ class StreamOptions:
                 others = ("hotword", "hotword_boost", "phrase", "channel", "encoding")
                 raise _unknown(name, (*others, *switches, *_RANGES))
         return cls(**values)
+
+
+_TYPES = {field.name: inspect.type_info(field.type) for field in dataclasses.fields(StreamOptions)}
+_SWITCHES = [name for name, kind in _TYPES.items() if isinstance(kind, inspect.BoolType)]
+_RANGES: dict[str, tuple[Any, Any]] = {
+    name: (kind.ge, kind.le) for name, kind in _TYPES.items() if isinstance(kind, inspect.IntType)
+}
 
 
 def _shown(value: object) -> str:
