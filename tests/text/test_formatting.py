@@ -12,7 +12,7 @@ from support.finals import spoken
         ("i think i'll go on monday", "I think I'll go on Monday."),
         ("she has twenty three cats and two dogs", "She has 23 cats and 2 dogs."),
         ("one of them waited a second", "One of them waited a second."),
-        ("hundreds of people own two thirds", "Hundreds of people own 2 thirds."),
+        ("hundreds of people own two thirds", "Hundreds of people own two thirds."),
         ("a hundred and five or forty thousand", "105 or 40,000."),
         ("born in nineteen eighty four", "Born in 1984."),
         ("from nineteen oh five to twenty twenty four", "From 1905 to 2024."),

@@ -59,7 +59,11 @@ def format_finals(finals: Iterable[Final]) -> Iterator[Final]:
 
 
 def format_text(text: str, mid_sentence: bool = False, *, close: bool = False) -> str:
-    """Formats words that have no times, such as a partial."""
+    """English words with capitals and digits: "call nine one one" gives "Call 911".
+
+    `mid_sentence` leaves the first word as it is, and `close` ends with a full stop or a question
+    mark.
+    """
     words = [Word(word, 0.0, 0.0, 1.0) for word in text.split()]
     return " ".join(w.word for w in format_words(words, mid_sentence=mid_sentence, close=close))
 

@@ -1,0 +1,176 @@
+import re
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from stapes import format_text
+
+KEPT = None
+
+
+def written(said):
+    return format_text(said, mid_sentence=True)
+
+
+@pytest.mark.parametrize(
+    ("said", "expected"),
+    [
+        # Strings of digits
+        ("four one five five five five zero one three two", "415-555-0132"),
+        ("my pin is zero zero four two", "my pin is 0042"),
+        ("one eight hundred five five five twelve twelve", "1-800-555-1212"),
+        ("eight hundred two four six one thousand", "800-246-1000"),
+        (
+            "account number four one five five five five oh one three two",
+            "account number 4155550132",
+        ),
+        ("room two oh four", "room 204"),
+        ("room two fourteen", "room 214"),
+        ("flight twenty three forty five", "flight 2345"),
+        ("it ends in four two", "it ends in 42"),
+        ("nine double five oh", "9550"),
+        ("double five", "55"),
+        ("double oh seven", "007"),
+        ("oh seven seven double oh nine triple one", "077009111"),
+        ("five five five o one hundred", "5550100"),
+        ("call nine one one", "call 911"),
+        ("press one for sales", "press 1 for sales"),
+        ("we double five of them", KEPT),
+        ("oh five people came", "oh 5 people came"),
+        ("four hundred five one two", KEPT),  # 40512 or 400512
+        # Neighbours
+        ("five hundred six hundred people", "500, 600 people"),
+        ("two thousand three thousand", "2000, 3000"),
+        ("between five hundred and six hundred", "between 500 and 600"),
+        ("two million three million", "2 million, 3 million"),
+        ("in fifteen twenty minutes", "in 15, 20 minutes"),
+        ("two three four days", "2, 3, 4 days"),
+        ("ten twenty thirty forty", "10, 20, 30, 40"),
+        ("seven eight nine ten", "7, 8, 9, 10"),
+        ("fifty fifty", "50 50"),
+        ("two twenty dollar bills", "2 $20 bills"),
+        ("this one two hundred dollars", "this one $200"),
+        ("two hundred twenty three hundred", KEPT),
+        ("one or two strangers", KEPT),
+        ("two or three hundred", KEPT),
+        ("five to six thousand dollars", KEPT),
+        ("one to two percent", "1 to 2%"),
+        ("a few hundred thousand", KEPT),
+        ("several hundred and fifty", KEPT),
+        ("half a million", KEPT),
+        # Amounts
+        ("three hundred forty two thousand five hundred and six", "342,506"),
+        ("two million five hundred thousand", "2,500,000"),
+        ("five hundred million dollars", "$500 million"),
+        ("twenty five hundred", "2500"),
+        ("forty nine ninety nine dollars", "$49.99"),
+        ("five dollars fifty", "$5.50"),
+        ("two fifty dollars", KEPT),
+        ("twenty thirty dollars", KEPT),
+        ("at one point two men came", KEPT),
+        ("at that point two men came", KEPT),
+        ("at one point two percent", "at 1.2%"),
+        ("zero point oh five", "0.05"),
+        ("three point fourteen", "3.14"),
+        ("one point two five billion", "1.25 billion"),
+        ("one point two point three", KEPT),
+        ("point five percent", KEPT),
+        # Ordinals, fractions and dates
+        ("a thirty second ad", "a 30-second ad"),
+        ("a five second delay", "a 5-second delay"),
+        ("the thirty second ad", KEPT),
+        ("the twenty second of june", "the 22nd of June"),
+        ("the hundred and first", KEPT),
+        ("two hundred and first", "201st"),
+        ("the eleventh", "the 11th"),
+        ("an hour and three quarters", KEPT),
+        ("one third and a tenth", KEPT),
+        ("the nineteen eighties", "the 1980s"),
+        ("in twenty twenty", "in 2020"),
+        ("july four seventeen seventy six", "July 4, 1776"),
+        ("nineteen ninety nineteen ninety one", "1990 1991"),
+        ("which one am i", "which one am I"),
+        ("at five pm", "at 5 PM"),
+        # Text with capitals and punctuation
+        ("Twenty-three, four.", "23, 4."),
+        ("at the Seven Eleven", KEPT),
+    ],
+)
+def test_numbers(said, expected):
+    assert written(said) == (expected or said)
+
+
+SMALL = (  # noqa: SIM905
+    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "
+    "fifteen sixteen seventeen eighteen nineteen"
+).split()
+TENS = "- - twenty thirty forty fifty sixty seventy eighty ninety".split()  # noqa: SIM905
+
+
+def cardinal(value, joint=" "):
+    for scale, name in (
+        (10**9, "billion"),
+        (10**6, "million"),
+        (1000, "thousand"),
+        (100, "hundred"),
+    ):
+        if value >= scale:
+            count, rest = divmod(value, scale)
+            tail = (joint if rest < 100 else " ") + cardinal(rest, joint) if rest else ""
+            return f"{cardinal(count, joint)} {name}{tail}"
+    if value < 20:
+        return SMALL[value]
+    return TENS[value // 10] + (f" {SMALL[value % 10]}" if value % 10 else "")
+
+
+@st.composite
+def spoken_digits(draw):
+    """A string of digits, said singly, in pairs, as doubles and triples, or ending in hundreds."""
+    digits = draw(st.text("00012345556789", min_size=3, max_size=19))
+    zero, rest, said = draw(st.sampled_from(["zero", "oh"])), digits, []
+    while rest:
+        name = zero if rest[0] == "0" else SMALL[int(rest[0])]
+        ways = [(name, 1)]
+        ways += [(f"double {name}", 2)] * rest.startswith(rest[0] * 2)
+        ways += [(f"triple {name}", 3)] * rest.startswith(rest[0] * 3)
+        # "twenty" and then "one" sounds the same as 21.
+        if re.match(r"1\d|[2-9][1-9]|[2-9]0(0|$)", rest):
+            ways.append((cardinal(int(rest[:2])), 2))
+        if re.fullmatch(r"[1-9]\d?00|[1-9]000", rest):
+            ways.append(
+                (
+                    cardinal(int(rest))
+                    if len(rest) == 3 or rest[1] == "0"
+                    else f"{cardinal(int(rest[:2]))} hundred",
+                    len(rest),
+                )
+            )
+        words, count = draw(st.sampled_from(ways))
+        said.append(words)
+        rest = rest[count:]
+    return digits, " ".join(said)
+
+
+@settings(derandomize=True, max_examples=600, deadline=None)
+@given(spoken_digits(), st.sampled_from(["{}", "my number is {}", "it was {} i think"]))
+def test_a_string_of_digits_reads_back_the_same(spoken, sentence):
+    digits, said = spoken
+    text = written(sentence.format(said))
+    assert re.sub(r"\D", "", text) == digits
+    if "number" in sentence and len(digits) > 4:
+        assert text.replace("-", "") == f"my number is {digits}"
+
+
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(st.integers(2, 10**11), st.sampled_from([" ", " and "]))
+def test_an_amount_keeps_its_value(value, joint):
+    said = cardinal(value, joint)
+    number, _, scale = written(said).partition(" ")
+    if value > 10**6 and 0 < value % 10**6 < 100:
+        assert written(said) == said  # "a million two" may be 1.2 million
+    else:
+        assert (
+            int(number.replace(",", "")) * {"": 1, "million": 10**6, "billion": 10**9}[scale]
+            == value
+        )
