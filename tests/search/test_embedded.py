@@ -56,3 +56,34 @@ def test_silence_hiss_and_hum_give_no_words(recognizer, level):
     hum = np.sin(2 * np.pi * 50 * np.arange(160_000) / 16000)
     for sound in (hiss, hum):
         assert recognizer.transcribe((level * sound).astype(np.float32)).text == ""
+
+
+@pytest.mark.parametrize(
+    ("written", "plain"),
+    [
+        ("Søren", "Soren"),
+        ("Łukasz", "Lukasz"),
+        ("Weiß", "Weiss"),
+        ("Þórður", "Thordur"),
+        ("Œdipe", "Oedipe"),
+        ("Ærø", "Aero"),
+        ("Đặng", "Dang"),
+        ("Y\u0131ld\u0131z", "Yildiz"),
+        ("İpek", "Ipek"),
+        ("Hawai\u02bbi", "Hawaii"),
+        ("O\u2018Brien", "O'Brien"),
+        ("Ŋɔɛ", "Ngoe"),
+    ],
+)
+def test_any_latin_spelling_is_pronounced(english, written, plain):
+    alphabet = Alphabet(english.lexicon.tokens)
+    pronouncer = Pronouncer(alphabet, english.lexicon, english.rules, english=True)
+    assert pronouncer.written(written) == pronouncer.written(plain) != []
+
+
+def test_a_skipped_hotword_is_reported(recognizer, sample_path, caplog):
+    hotwords = ["北京", "Cold Hearted"]
+    (warning,) = recognizer.stream(hotwords=hotwords).warnings
+    assert "北京" in warning
+    assert "Cold Hearted" in recognizer.transcribe(sample_path, hotwords=hotwords).text
+    assert warning in caplog.text

@@ -4,6 +4,7 @@ import pytest
 from stapes import Recognizer
 from stapes.bundle import Bundle
 from stapes.cli import main
+from stapes.language.building.dictionary import read_rows
 from stapes.language.files import Language
 from support.language import TEXT
 from support.streams import babbling_bundle, script, scripted_bundle
@@ -19,7 +20,7 @@ def letters(tmp_path_factory):
 
 def lm(folder, *arguments, **files):
     for name, content in files.items():
-        (folder / name.replace("_", ".")).write_text(content)
+        (folder / name.replace("_", ".")).write_text(content, encoding="utf-8")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         return main(["lm", *map(str, arguments)])
@@ -99,3 +100,36 @@ def test_word_pieces_are_refused(tmp_path, capsys):
     model = babbling_bundle(tmp_path / "pieces").folder
     assert lm(tmp_path, "a.txt", "--model", model, "-o", "out", a_txt=TEXT) == 1
     assert "word pieces" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "{} K UW B",
+        "{}(2)\tK UW1 B # a comment",
+        "{},K UW B",
+        '"{}","K UW B",',
+        "word;phones\n{};K;UW;B",
+        "{} 0.5 K UW B",
+        "{}\t1\t0.3\t1.0\t1.0\tK UW B",
+    ],
+)
+def test_dictionaries_in_every_usual_form(tmp_path, line):
+    (tmp_path / "d").write_text(line.format("Kube"))
+    assert [row[1:] for row in read_rows(tmp_path / "d", english=True)] in (
+        [("kube", ["K", "UW", "B"])],
+        [("kube", ["K", "UW1", "B"])],
+    )
+
+
+def test_dictionary_entries_are_matched_to_the_words_of_the_text(tmp_path):
+    files = {
+        "a_txt": "Zoe\u0308 met O'Brien on Wi-Fi.",
+        "d_txt": "Zo\u00eb Z UW\nO\u2019Brien B UW\nwi-fi W UW",
+    }
+    assert lm(tmp_path, "a.txt", "--dictionary", "d.txt", "-o", "out", **files) == 0
+    lexicon = language(tmp_path / "out").lexicon
+    assert lexicon.vocabulary()[2:] == ["met", "o'brien", "on", "wi-fi", "zoe"]
+    for word, phone in (("zoe", "Z"), ("o'brien", "B"), ("wi-fi", "W")):
+        (tokens,) = lexicon.pronunciations(word)
+        assert [lexicon.tokens[token] for token in tokens] == [phone, "UW_"]

@@ -2,6 +2,7 @@ import pytest
 
 from stapes.errors import OptionError
 from stapes.search import SearchOptions
+from stapes.search.grammar import word_loop
 from stapes.search.options import Phrase
 from support.language import text_of
 
@@ -63,6 +64,18 @@ def test_a_forced_cut_does_not_split_a_phrase(marked):
         (" New  York ", (("New", "York"), None, None)),
         ("AC/DC:2.5", (("AC/DC",), None, 2.5)),
         ("at 10:30", (("at", "10:30"), None, None)),
+        ("3:1", (("3:1",), None, None)),
+        ("a 16:9 screen:2", (("a", "16:9", "screen"), None, 2.0)),
+        ("3:1:2", (("3:1",), None, 2.0)),
+        ("911: 2", (("911",), None, 2.0)),
+        ("911:2.0", (("911",), None, 2.0)),
+        ("B-52:2", (("B-52",), None, 2.0)),
+        ("Knicks: 2", (("Knicks",), None, 2.0)),
+        ("Knicks,2", (("Knicks",), None, 2.0)),
+        ("Knicks ; .5", (("Knicks",), None, 0.5)),
+        ("1,000", (("1,000",), None, None)),
+        ("Paris, 1919", (("Paris,", "1919"), None, None)),
+        ("\ufeffZo\u00adra", (("Zora",), None, None)),
         ("Ng /IH NG/:3", (("Ng",), (("IH", "NG"),), 3.0)),
     ],
 )
@@ -73,16 +86,11 @@ def test_syntax(written, expected):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"hotwords": ("",)}, "empty"),
-        ({"hotwords": ("a\0b",)}, "not printable"),
-        ({"hotwords": ("!?",)}, "no words"),
-        ({"hotwords": ("a" * 300,)}, "at most 200"),
         ({"hotwords": ("a",) * 1001}, "1000 hotwords"),
         ({"hotwords": ("a " * 90,) * 60}, "5000 words"),
-        ({"hotwords": ("cat:-1",)}, "boost"),
+        ({"hotwords": ("a" * 200_001,)}, "200000 characters"),
+        ({"hotwords": (7,)}, "must be text"),
         ({"hotword_boost": float("nan")}, "boost"),
-        ({"hotwords": ("a b /x/",)}, "one pronunciation for each"),
-        ({"hotwords": ("a /QQ/",)}, "a unit that this model lacks"),
         ({"phrases": ("привет",)}, "give its units"),
         ({"phrases": ("a",), "hotwords": ("b",)}, "not both"),
         ({"alternatives": 21}, "alternatives"),
@@ -91,3 +99,40 @@ def test_syntax(written, expected):
 def test_bad_options_are_named(marked, options, message):
     with pytest.raises(OptionError, match=message):
         marked.search.start(SearchOptions(**options))
+
+
+@pytest.mark.parametrize(
+    ("bad", "reason"),
+    [
+        ("", "empty"),
+        ("a\0b", "unprintable"),
+        ("!?", "no words"),
+        ("a" * 300, "at most 200"),
+        ("cat:-1", "boost"),
+        ("cat,20", "boost"),
+        ("a b /x/", "one pronunciation for each"),
+        ("a /QQ/", "a unit that this model lacks"),
+        ("Zork привет", "give its units"),
+    ],
+)
+def test_an_unusable_hotword_is_skipped_alone(speaker, bad, reason):
+    state = speaker.hear("good morning zork to you", hotwords=(bad, "ZORK"))
+    assert text_of(state.finalize()) == "good morning ZORK to you"
+    (warning,) = state.warnings
+    assert reason in warning
+
+
+def test_spelling_stops_at_its_budget(marked):
+    hotwords = tuple(f"{'ab' * 40} {'cd' * 40}" for _ in range(400))
+    warnings = marked.search.start(SearchOptions(hotwords)).warnings
+    assert "50000 letters" in warnings[0]
+    assert warnings[10:] == ("skipped 78 more hotwords or phrases",)
+
+
+def test_a_vosk_grammar_takes_its_words_in_any_order(speaker):
+    options = word_loop(["turn on the light", "dim", "[unk]"])
+    assert heard(speaker, "the light dim on turn", **options) == "the light dim on turn"
+    assert heard(speaker, "good morning", **options) == ""
+    assert word_loop([]) == word_loop(["[unk]"]) == {}
+    with pytest.raises(OptionError, match="list of texts"):
+        word_loop("dim")

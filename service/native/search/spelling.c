@@ -39,6 +39,9 @@ EXPORT uint32_t spell(const Ngrams *model, const uint16_t *ranges, uint32_t leng
         uint32_t end = ended ? BOUNDARY_WORD + 1 : ranges[2 * letter + 1];
         for (const Path *path = paths; path < paths + count; path++) {
             if (path->score < paths->score - BEAM) break;
+            /* No pair adds to a score, so this path and the rest have lost already. */
+            if (longer_count == PATHS && path->score <= longer[PATHS - 1].score) break;
+            if (longer_count && path->score < longer->score - BEAM) break;
             for (uint32_t pair = first; pair < end; pair++) {
                 Context next;
                 float score = path->score + ngram_score(model, &path->context, pair, &next);

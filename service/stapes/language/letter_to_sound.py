@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import struct
 from functools import cache
+from itertools import chain
 from pathlib import Path
 
 from stapes import native
@@ -32,22 +34,22 @@ class LetterToSound:
         for number in range(len(SPECIAL_WORDS), len(pairs)):
             letter = pairs[number][:1]
             self._ranges[letter] = self._ranges.get(letter, (number,))[0], number + 1
+        self._packed_ranges = {k: struct.pack("HH", *ends) for k, ends in self._ranges.items()}
 
     def guess(self, word: str, most: int = 1) -> list[Pronunciation]:
         """The likeliest pronunciations, best first; none if a letter is unknown."""
         if not 0 < len(word) <= LONGEST_WORD or not self._ranges.keys() >= set(word):
             return []
         # Words are read backwards, since English endings decide the vowels before them.
-        bounds = [bound for letter in reversed(word) for bound in self._ranges[letter]]
         pairs, scores = (ctypes.c_uint16 * (PATHS * len(word)))(), (ctypes.c_float * PATHS)()
-        ranges = (ctypes.c_uint16 * len(bounds))(*bounds)
+        ranges = b"".join(map(self._packed_ranges.__getitem__, reversed(word)))
         count = _library().spell(self._model.address, ranges, len(word), pairs, scores)
         found: list[Pronunciation] = []
         for rank in range(count):
             if len(found) == most or (found and scores[rank] < scores[0] - RIVAL_WITHIN):
                 break
             path = pairs[rank * len(word) : (rank + 1) * len(word)]
-            phones = tuple(phone for pair in reversed(path) for phone in self._sounds[pair])
+            phones = tuple(chain(*map(self._sounds.__getitem__, reversed(path))))
             if phones and phones not in found:
                 found.append(phones)
         return found

@@ -15,6 +15,7 @@ from stapes.language.text import SPECIAL_WORDS, UNKNOWN
 from stapes.language.trie import MAX_TOKENS, Entry, TrieIndex, build_tries
 
 MAGIC = b"STAPESLX"
+_BLOCK = 16
 
 
 def vocabulary_checksum(vocabulary: Sequence[str]) -> int:
@@ -61,17 +62,26 @@ class Lexicon:
 
     def number(self, word: str) -> int:
         """UNKNOWN for a word that is not here."""
-        place = bisect.bisect_left(self, word, len(SPECIAL_WORDS), len(self))
+        block = bisect.bisect_right(self._landmarks, word)
+        first = len(SPECIAL_WORDS) + max(block - 1, 0) * _BLOCK
+        place = bisect.bisect_left(self, word, first, min(first + _BLOCK, len(self)))
         return place if place < len(self) and self[place] == word else UNKNOWN
 
     def pronunciations(self, word: str) -> list[Sequence[int]]:
-        return [entry.tokens for entry in self._usable(self._index.entries(self.number(word)))]
+        number = self.number(word)
+        entries = [] if number == UNKNOWN else self._index.entries(number)
+        return [entry.tokens for entry in self._usable(entries)]
 
     def entries(self) -> list[Entry]:
         return self._usable(self._index.all_entries())
 
     def _usable(self, entries: list[Entry]) -> list[Entry]:
         return [e for e in entries if e.word < len(self) and max(e.tokens) < len(self.tokens)]
+
+    @cached_property
+    def _landmarks(self) -> list[str]:
+        """The first word of each block, so that most of a look-up runs in a plain list."""
+        return [self[word] for word in range(len(SPECIAL_WORDS), len(self), _BLOCK)]
 
     @cached_property
     def _index(self) -> TrieIndex:

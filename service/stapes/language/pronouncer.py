@@ -5,17 +5,23 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 from stapes.errors import ModelError, OptionError
 from stapes.language.letter_to_sound import LetterToSound
 from stapes.language.lexicon import Lexicon
-from stapes.language.text import spoken_words
+from stapes.language.text import plain_spelling, spoken_words
 from stapes.language.tokens import SPACES, SPECIAL_TOKEN, WORD_END, marks_word_ends
 
 TokenRun = tuple[int, ...]
 
 MOST_VARIANTS = 6
 LONGEST_ACRONYM = 5
+CACHED_WORDS = 4096
+
+_WORD_START = re.compile(r"(?<=[a-z]{2})(?=[A-Z])")
+_CAPITALS = re.compile(rf"[A-Z]{{2,{LONGEST_ACRONYM}}}")
+_RATIO = re.compile(r"(\d+):(\d|[6-9]\d|\d{3,})")  # and not a time of day
 
 
 class Alphabet:
@@ -35,10 +41,19 @@ class Alphabet:
             raise ModelError(
                 "this model's tokens are word pieces; a lexicon needs phones or characters"
             )
+        self._last = {
+            unit: self._numbers[unit + self._end_mark]
+            for unit in self.units
+            if unit + self._end_mark in self._numbers
+        }
         self.is_characters = all(len(unit) == 1 for unit in self.units)
 
     def encode(self, units: Sequence[str]) -> TokenRun | None:
         """None if the model lacks a unit. Case and CMUdict's stress digits do not matter."""
+        try:
+            return (*map(self._numbers.__getitem__, units[:-1]), self._last[units[-1]])
+        except (KeyError, IndexError):
+            pass
         marks = [""] * (len(units) - 1) + [self._end_mark]
         tokens = []
         for unit, mark in zip(units, marks, strict=False):
@@ -76,6 +91,7 @@ class Pronouncer:
         self.english = english
         self._lexicon = lexicon
         self._rules = rules
+        self._cached = lru_cache(CACHED_WORDS)(self.word)
 
     def word(self, word: str, guesses: int = 1) -> list[TokenRun]:
         """The pronunciations of one lower-case word; none if it cannot be spelt."""
@@ -84,33 +100,38 @@ class Pronouncer:
         if self._rules is None:
             found = [self.alphabet.encode(word)] if self.alphabet.is_characters else []
         elif self.english and len(word) > 1 and not re.search("[aeiouy]", word):
-            found = list(self._letter_by_letter(word))
+            found = list(self.letter_by_letter(word))
         else:
             found = [self.alphabet.encode(phones) for phones in self._rules.guess(word, guesses)]
             if self.english and found and len(word) < LONGEST_ACRONYM:
-                found += self._letter_by_letter(word)
+                found += self.letter_by_letter(word)
         return [tokens for tokens in found if tokens]
 
     def written(self, text: str, guesses: int = 3) -> list[TokenRun]:
         """The ways to say something written without spaces, such as `OpenAI` or `B-52`."""
-        if not self._known(text.lower()):
-            text = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", text)
-        capitals = {run.lower() for run in re.findall(rf"[A-Z]{{2,{LONGEST_ACRONYM}}}", text)}
+        if _WORD_START.search(text) and not self._known(text.lower()):
+            text = _WORD_START.sub(" ", text)
+        capitals = {run.lower() for run in _CAPITALS.findall(text)}
         parts = []
         for word in spoken_words(text, english=self.english):
-            variants = self.word(word, guesses)
+            variants = self._cached(word, guesses) or self._cached(plain_spelling(word), guesses)
             if word in capitals and self._rules and self.english:
-                variants = variants[:2] + self._letter_by_letter(word)
+                variants = variants[:2] + self.letter_by_letter(word)
             parts.append(list(dict.fromkeys(variants)))
-        return self._joined(parts) if parts else []
+        runs = parts[0][:MOST_VARIANTS] if len(parts) == 1 else self._joined(parts) if parts else []
+        if self.english and (ratio := _RATIO.fullmatch(text)):
+            runs += self.written(f"{ratio[1]}-to-{ratio[2]}")
+        return runs
 
     def _known(self, word: str) -> list[TokenRun]:
         if self._lexicon is None:
             return []
         return [tuple(tokens) for tokens in self._lexicon.pronunciations(word)]
 
-    def _letter_by_letter(self, word: str) -> list[TokenRun]:
+    def letter_by_letter(self, word: str) -> list[TokenRun]:
         """As one word, which is how CMUdict has acronyms."""
+        if not word.isascii():
+            return []
         phones = [phone for letter in word for phone in _LETTER_NAMES.get(letter, "").split()]
         tokens = self.alphabet.encode(phones)
         return [tokens] if tokens else []
@@ -118,7 +139,7 @@ class Pronouncer:
     def _joined(self, parts: Sequence[Sequence[TokenRun]]) -> list[TokenRun]:
         between = () if self.alphabet.separator is None else (self.alphabet.separator,)
         return [
-            tuple(token for part in choice for token in between + part)[len(between) :]
+            tuple(itertools.chain(*(between + part for part in choice)))[len(between) :]
             for choice in itertools.islice(itertools.product(*parts), MOST_VARIANTS)
         ]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import sys
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from functools import cache
 
 import numpy as np
@@ -46,6 +46,12 @@ _OPENERS = "\"'([{_*\u2018\u201c\u00ab"
 _CLOSERS = "\"')]}_*,;:\u2019\u201d\u00bb"
 _SENTENCE_ENDS = tuple(".!?\u3002\u0964\u061f")
 _INITIALS = re.compile(r"[A-HJ-Z]\.|(?:[A-Za-z]\.){2,}")
+_APOSTROPHES = str.maketrans(dict.fromkeys("\u2018\u2019\u02bc\u00b4`", "'"))
+# Unicode names most other Latin letters after a plain one: LATIN SMALL LETTER O WITH STROKE.
+_NAMED_LETTER = re.compile(
+    r"LATIN (?:SMALL )?(?:LETTER|LIGATURE) (?:\w+ )*?(\w\w?)(?: WITH .*| BAR)?"
+)
+_OTHER_LETTERS = {"ß": "ss", "þ": "th", "ð": "d", "ŋ": "ng", "ə": "a", "ʒ": "zh", "ʃ": "sh"}
 _ENGLISH_WORD = re.compile(r"[^\W\d_]+(?:'[^\W\d_]+)*")
 
 
@@ -53,6 +59,24 @@ def spoken_words(text: str, *, english: bool = True) -> list[str]:
     """The words of a text, without its sentence boundaries."""
     pieces = (mark_dates_and_money(f" {text}") if english else text).split()
     return [word for piece in pieces for word in _read_piece(piece, english)[0]]
+
+
+def plain_spelling(word: str, *, english: bool = True) -> str:
+    """A word as a lexicon has it: in lower case, and for English in the letters a to z."""
+    lower = word.lower()
+    if not english:
+        return unicodedata.normalize("NFC", lower.replace("\u2019", "'"))
+    lower = lower.translate(_APOSTROPHES)
+    if lower.isascii():
+        return lower
+    return "".join(map(_plain_letter, unicodedata.normalize("NFKD", lower).lower()))
+
+
+def _plain_letter(letter: str) -> str:
+    if unicodedata.combining(letter) or "\u02b0" <= letter <= "\u02ff":  # as in Hawai'i
+        return ""
+    named = _NAMED_LETTER.fullmatch(unicodedata.name(letter, ""))
+    return _OTHER_LETTERS.get(letter) or (named[1].lower() if named else letter)
 
 
 def sorted_vocabulary(words: Sequence[str] | set[str]) -> list[str]:
@@ -68,8 +92,9 @@ def renumbering(words: Sequence[str], vocabulary: Sequence[str]) -> Tokens:
 class Tokenizer(dict[str, bytes]):
     """Numbers words as it meets them. Each distinct piece between spaces is read only once."""
 
-    def __init__(self, *, english: bool = True) -> None:
-        self._english = english
+    def __init__(self, *, english: bool = True, whole_words: Container[str] = ()) -> None:
+        """`whole_words` are not taken apart, whatever they hold: `wi-fi`."""
+        self._english, self._whole_words = english, whole_words
         self._numbers = {word: number for number, word in enumerate(SPECIAL_WORDS)}
 
     @property
@@ -88,6 +113,10 @@ class Tokenizer(dict[str, bytes]):
 
     def __missing__(self, piece: str) -> bytes:
         words, ends_sentence = _read_piece(piece, self._english)
+        if self._whole_words and len(words) > 1:
+            bare = piece.lstrip(_OPENERS).rstrip(_CLOSERS + "".join(_SENTENCE_ENDS))
+            if (whole := plain_spelling(bare, english=self._english)) in self._whole_words:
+                words = [whole]
         numbers = [self._numbers.setdefault(word, len(self._numbers)) for word in words]
         if ends_sentence:
             numbers.append(BOUNDARY)
@@ -99,14 +128,11 @@ def _read_piece(piece: str, english: bool) -> tuple[list[str], bool]:
     """The words in a run of characters without spaces, and whether it ends a sentence."""
     bare = piece.lstrip(_OPENERS).rstrip(_CLOSERS)
     ends_sentence = bare.endswith(_SENTENCE_ENDS) and not _INITIALS.fullmatch(bare)
-    lower = bare.lower().replace("\u2019", "'")
+    lower = plain_spelling(bare, english=english)
     if not english:
-        return _any_word().findall(unicodedata.normalize("NFC", lower)), ends_sentence
+        return _any_word().findall(lower), ends_sentence
     if lower.endswith(".") and lower[:-1] in _ABBREVIATIONS:
         return _ABBREVIATIONS[lower[:-1]].split(), False
-    if not lower.isascii():
-        letters = unicodedata.normalize("NFKD", lower)
-        lower = "".join(letter for letter in letters if not unicodedata.combining(letter))
     if lower.isalpha():
         return [_TITLES.get(lower, lower)], False
     return _ENGLISH_WORD.findall(spell_numbers(lower).translate(_SYMBOLS)), ends_sentence

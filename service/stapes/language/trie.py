@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -39,6 +40,14 @@ def build_tries(roots: Sequence[Iterable[Entry]]) -> Nodes:
     while pending:  # depth first, which keeps the nodes of a word near each other
         index, entries, depth = pending.pop()
         first = len(nodes)
+        if len(entries) == 1:  # most of a trie is such chains
+            tokens, word, cost = entries[0]
+            step = 1 << _COUNT_SHIFT | cost << _COST_SHIFT
+            nodes[index] |= step | first << _TARGET_SHIFT
+            chain = enumerate(tokens[depth:-1], first + 1)
+            nodes += [token | step | child << _TARGET_SHIFT for child, token in chain]
+            nodes.append(tokens[-1] | cost << _COST_SHIFT | word << _TARGET_SHIFT)
+            continue
         branches: dict[int, list[Entry]] = {}
         for entry in entries:
             token = entry.tokens[depth]
@@ -69,8 +78,19 @@ class TrieIndex:
         self._branches, self._first_children = _ordered_by(targets, counts > 0)
 
     def entries(self, word: int) -> list[Entry]:
-        first, end = self._words.searchsorted(np.array([word, word + 1], np.int32))
-        return self._trace(self._leaves[first:end])
+        """Walks up in plain Python, which for a few leaves is far quicker than arrays."""
+        nodes, words = self._nodes.data.cast("B").cast("Q"), self._words.data
+        branches, first_children = self._branches.data, self._first_children.data
+        found = []
+        for leaf in self._leaves.data[bisect_left(words, word) : bisect_right(words, word)]:
+            path, place = [], leaf
+            while place > 0 and len(branches):
+                path.append(nodes[place] & MAX_TOKENS)
+                parent = branches[bisect_right(first_children, place) - 1]
+                place = parent if parent < place else 0  # a damaged trie could loop
+            if path:
+                found.append(Entry(tuple(path[::-1]), word, nodes[leaf] >> _COST_SHIFT & MAX_COST))
+        return found
 
     def all_entries(self) -> list[Entry]:
         return self._trace(self._leaves)

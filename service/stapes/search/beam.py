@@ -99,6 +99,7 @@ class BeamState:
         self._search = search
         self._phrases = phrases
         self._alternatives = alternatives
+        self.warnings = phrases.warnings
         self.beam = Beam(search.model, phrases.native)
         self.wide_beam = None
         if alternatives > 1:

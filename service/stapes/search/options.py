@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from stapes.errors import OptionError
@@ -11,11 +12,14 @@ MAX_PHRASES = 1000
 MAX_PHRASE_CHARACTERS = 200
 MAX_BOOST = 10.0
 MAX_ALTERNATIVES = 20
+MOST_WARNINGS = 10
 
-_PHRASE = re.compile(
-    r"(?P<text>.*?)(?:\s/(?P<pronunciation>[^/]+)/)?(?::(?P<boost>[-+]?\d+(?:\.\d+)?))?",
-    re.DOTALL,
-)
+_NUMBER = r"[-+]?(?:\d+(?:\.\d+)?|\.\d+)"
+_BOOST = re.compile(rf"(?P<text>.*)(?P<mark>[:,;])(?P<space>\s*)(?P<boost>{_NUMBER})", re.DOTALL)
+_PRONUNCIATION = re.compile(r"(?P<text>.*)\s/(?P<units>[^/]+)/", re.DOTALL)
+_INVISIBLE = dict.fromkeys(
+    map(ord, "\u00ad\u200b\u200e\u200f\u2060\ufeff")
+)  # they come with pasting
 
 
 @dataclass(frozen=True)
@@ -28,35 +32,60 @@ class Phrase:
 
     @classmethod
     def parse(cls, written: str) -> Phrase:
-        if not isinstance(written, str):
-            raise OptionError(f"a hotword or phrase must be text, not {written!r}")
         if len(written) > MAX_PHRASE_CHARACTERS:
             raise OptionError(
                 f"a hotword or phrase has at most {MAX_PHRASE_CHARACTERS} characters, "
-                f"and {written[:30]!r}... has {len(written)}"
+                f"not {len(written)}"
             )
-        parts = _PHRASE.fullmatch(written.strip())
-        assert parts is not None
-        text, boost = parts["text"], parts["boost"]
-        if boost and text[-1:].isdigit() and re.fullmatch(r"[0-5]\d", boost):
-            text, boost = f"{text}:{boost}", None  # a time of day
+        text, boost = _split_boost(written.translate(_INVISIBLE).strip())
+        given = _PRONUNCIATION.fullmatch(text)
+        text = given["text"] if given else text
         words = tuple(text.split())
         if not words or not "".join(words).isprintable():
-            raise OptionError(f"the hotword or phrase {written!r} is empty or not printable")
+            raise OptionError("a hotword or phrase must not be empty or unprintable")
         pronunciations = None
-        if parts["pronunciation"]:
-            pronunciations = tuple(tuple(p.split()) for p in parts["pronunciation"].split("|"))
+        if given:
+            pronunciations = tuple(tuple(p.split()) for p in given["units"].split("|"))
             if len(pronunciations) != len(words) or not all(pronunciations):
                 raise OptionError(
-                    f"{written!r} needs one pronunciation for each of its {len(words)} words, "
+                    f"it needs one pronunciation for each of its {len(words)} words, "
                     "with '|' between them"
                 )
-        return cls(words, pronunciations, _checked_boost(float(boost)) if boost else None)
+        return cls(words, pronunciations, None if boost is None else _checked_boost(boost))
+
+
+def _split_boost(written: str) -> tuple[str, float | None]:
+    """`Knicks:2`, `Knicks: 2` and `Knicks,2` have one; `3:1`, `1,000` and `Paris, 1919` do not."""
+    parts = _BOOST.fullmatch(written)
+    if not parts:
+        return written, None
+    text, boost = parts["text"], parts["boost"]
+    if parts["mark"] == ":" and not parts["space"]:
+        is_ratio = re.search(r"(?<!\S)\d+\Z", text) and boost.isdigit()
+        is_text = is_ratio or (text[-1:].isdigit() and re.fullmatch(r"[0-5]\d", boost))
+    else:
+        is_text = abs(float(boost)) >= 100 or (text[-1:].isdigit() and parts["mark"] == ",")
+    return (written, None) if is_text else (text.rstrip(), float(boost))
+
+
+def usable(entries: Iterable[str], use: Callable[[Phrase], object]) -> tuple[str, ...]:
+    """Hands `use` each hotword or phrase. Returns warnings of those that raised OptionError."""
+    warnings = []
+    for written in entries:
+        try:
+            use(Phrase.parse(written))
+        except OptionError as error:
+            warnings.append(f"skipped {written[:60]!r}: {error}")
+    if len(warnings) > MOST_WARNINGS:
+        warnings[MOST_WARNINGS:] = [
+            f"skipped {len(warnings) - MOST_WARNINGS} more hotwords or phrases"
+        ]
+    return tuple(warnings)
 
 
 @dataclass(frozen=True)
 class SearchOptions:
-    """Checked when made. `Phrase` gives the syntax of hotwords and phrases."""
+    """Checked when made, but for each hotword and phrase: the search skips a bad one."""
 
     hotwords: tuple[str, ...] = ()
     hotword_boost: float = 1.0  # a multiple of the bundle's tuned strength
@@ -70,7 +99,12 @@ class SearchOptions:
             if len(phrases) > MAX_PHRASES:
                 raise OptionError(f"a stream takes {MAX_PHRASES} {name}, not {len(phrases)}")
             for phrase in phrases:
-                Phrase.parse(phrase)
+                if not isinstance(phrase, str):
+                    raise OptionError(f"a hotword or phrase must be text, not {phrase!r}")
+            if sum(map(len, phrases)) > MAX_PHRASES * MAX_PHRASE_CHARACTERS:
+                raise OptionError(
+                    f"a stream takes {MAX_PHRASES * MAX_PHRASE_CHARACTERS} characters of {name}"
+                )
         _checked_boost(self.hotword_boost)
         if not isinstance(self.alternatives, int) or not 0 <= self.alternatives <= MAX_ALTERNATIVES:
             raise OptionError(

@@ -18,10 +18,11 @@ from stapes.language.pronouncer import Pronouncer, TokenRun
 from stapes.language.text import UNKNOWN, spoken_words
 from stapes.language.trie import Entry, build_tries, cost_of
 from stapes.search.binding import ROOT, Phrases, PhraseWord
-from stapes.search.options import Phrase, SearchOptions
+from stapes.search.options import Phrase, SearchOptions, usable
 from stapes.search.weights import Weights
 
-MAX_PHRASE_WORDS = 5000  # in one stream, since pronouncing them delays its start
+# In one stream, since pronouncing them delays its start. Numbers count as they are read out.
+MAX_PHRASE_WORDS, MAX_PHRASE_LETTERS = 5000, 50_000
 BOOST_EXPONENT = 0.3  # so that only the highest boosts make a rare word certain
 
 # log10 probabilities
@@ -37,6 +38,7 @@ class _Step:
 
     spelling: str
     runs: Sequence[TokenRun]
+    number: int  # in the lexicon
     floor: float = -math.inf
     bonus: float = 0.0
     ends_phrase: bool = False
@@ -50,16 +52,13 @@ class PhraseTrie:
         self, options: SearchOptions, pronouncer: Pronouncer, lexicon: Lexicon, weights: Weights
     ) -> None:
         self.is_closed = bool(options.phrases)
-        self._pronouncer = pronouncer
-        phrases = [Phrase.parse(text) for text in options.phrases or options.hotwords]
         if options.phrases and options.hotwords:
             raise OptionError("give hotwords or a closed list of phrases, not both")
-        if sum(len(phrase.words) for phrase in phrases) > MAX_PHRASE_WORDS:
-            raise OptionError(
-                f"a stream's hotwords or phrases take {MAX_PHRASE_WORDS} words in all"
-            )
-        start = _Step("", ())
-        for phrase in phrases:
+        self._pronouncer, self._lexicon = pronouncer, lexicon
+        self._words_left, self._letters_left = MAX_PHRASE_WORDS, MAX_PHRASE_LETTERS
+        start = _Step("", (), UNKNOWN)
+
+        def add(phrase: Phrase) -> None:
             boost = options.hotword_boost if phrase.boost is None else phrase.boost
             gain = weights.hotword_strength * boost**BOOST_EXPONENT
             if self.is_closed:
@@ -67,26 +66,51 @@ class PhraseTrie:
                 self._add(start, phrase, floor, gain * CONTEXT_SHARE)
             elif boost:
                 self._add(start, phrase, RARE_WORD + gain, gain * CONTEXT_SHARE)
+
+        self.warnings = usable(options.phrases or options.hotwords, add)
+        if self._words_left < 0:
+            raise OptionError(
+                f"a stream's hotwords or phrases take {MAX_PHRASE_WORDS} words in all"
+            )
+        if self.is_closed and not start.following:
+            raise OptionError(f"none of the phrases can be used; {self.warnings[0]}")
         self.spellings: list[str] = []
         self.ends_phrase: list[bool] = []
-        self.native = self._compile(start, lexicon)
+        self.native = self._compile(start)
         penalty = weights.outside_phrase_penalty * options.hotword_boost if self.is_closed else 0
         self.native.lexicon_factor = math.exp(-penalty)
 
     def _add(self, step: _Step, phrase: Phrase, floor: float, bonus: float) -> None:
-        start = step
+        self._words_left -= len(phrase.words)
+        if self._words_left < 0:
+            return
+        # All its words are pronounced first, so that a phrase that fails leaves no part behind.
+        words = []
         for index, spelling in enumerate(phrase.words):
             given = phrase.pronunciations[index] if phrase.pronunciations else None
-            if (spelling, given) not in step.following:
-                if not given and not spoken_words(spelling, english=self._pronouncer.english):
-                    continue  # punctuation
-                step.following[spelling, given] = _Step(spelling, self._pronounce(spelling, given))
-            step = step.following[spelling, given]
+            if word := self._word(spelling, given):
+                words.append((given, word))
+        if not words:
+            raise OptionError("it has no words")
+        for given, word in words:
+            step = step.following.setdefault((word.spelling, given), word)
             step.floor, step.bonus = max(step.floor, floor), max(step.bonus, bonus)
             floor = NEXT_IN_PHRASE
-        if step is start:
-            raise OptionError(f"the hotword or phrase {' '.join(phrase.words)!r} has no words")
         step.ends_phrase = True
+
+    def _word(self, spelling: str, given: Sequence[str] | None) -> _Step | None:
+        """None for punctuation."""
+        if self._letters_left >= 0:
+            spoken = spoken_words(spelling, english=self._pronouncer.english)
+            self._letters_left -= sum(map(len, spoken))
+        if self._letters_left < 0:
+            raise OptionError(
+                f"a stream's hotwords or phrases take {MAX_PHRASE_LETTERS} letters in all"
+            )
+        if not spoken and not given:
+            return None
+        number = self._lexicon.number(spoken[0]) if len(spoken) == 1 else UNKNOWN
+        return _Step(spelling, self._pronounce(spelling, given), number)
 
     def _pronounce(self, spelling: str, given: Sequence[str] | None) -> list[TokenRun]:
         if given:
@@ -98,7 +122,7 @@ class PhraseTrie:
             f"give its units, as in '{spelling} /UNIT UNIT/'"
         )
 
-    def _compile(self, start: _Step, lexicon: Lexicon) -> Phrases:
+    def _compile(self, start: _Step) -> Phrases:
         """Each step that others follow becomes a root. A word is numbered once for each sequel."""
         words: list[PhraseWord] = []
         roots: list[list[Entry]] = []
@@ -106,16 +130,15 @@ class PhraseTrie:
         for parent in parents:
             roots.append([])
             for step in parent.following.values():
-                spoken = spoken_words(step.spelling, english=self._pronouncer.english)
-                number = lexicon.number(spoken[0]) if len(spoken) == 1 else UNKNOWN
-                bonus = RARE_WORD if number == UNKNOWN else step.bonus  # <unk> is many words
+                bonus = RARE_WORD if step.number == UNKNOWN else step.bonus  # <unk> is many words
                 sequels = [ROOT] if step.ends_phrase else []
                 if step.following:
                     sequels.append(len(parents))
                     parents.append(step)
                 for sequel in sequels:
-                    roots[-1] += [Entry(run, len(words), cost_of(step.floor)) for run in step.runs]
-                    words.append(PhraseWord(number, sequel, bonus, step.floor))
+                    cost = cost_of(step.floor)
+                    roots[-1] += [Entry(run, len(words), cost) for run in step.runs]
+                    words.append(PhraseWord(step.number, sequel, bonus, step.floor))
                     self.spellings.append(step.spelling)
                     self.ends_phrase.append(sequel == ROOT)
         self._nodes = build_tries(roots if words else [])

@@ -41,6 +41,7 @@ def read_phrases(path: str | os.PathLike[str]) -> list[str]:
         line = line.strip().rstrip(",;\t ")
         if len(line) > 1 and line[0] == line[-1] == '"':
             line = ",".join(next(csv.reader([line])))
+        line = re.sub(r"\t+(?=[\d.]+$)", ": ", line)  # a column of boosts
         if line.strip() and not line.startswith("#"):
             phrases.append(" ".join(line.split()))
     return phrases

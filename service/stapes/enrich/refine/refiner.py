@@ -18,7 +18,7 @@ from stapes.enrich.refine.whisper import Whisper
 from stapes.errors import DeviceError, OptionError
 from stapes.events import Event, Final
 from stapes.runtime.cpus import available_cpus
-from stapes.search.options import Phrase
+from stapes.search.options import Phrase, usable
 from stapes.streams.options import StreamOptions
 from stapes.streams.snapshot import Snapshot
 from stapes.streams.stages import Chain
@@ -113,7 +113,8 @@ class Refiner:
 
         `saved` is from `SecondPass.save`, for a stream that goes on from a snapshot.
         """
-        phrases = [Phrase.parse(hotword) for hotword in options.hotwords] if options else []
+        phrases: list[Phrase] = []
+        usable(options.hotwords if options else (), phrases.append)
         hotwords = [phrase.words for phrase in phrases if phrase.boost != 0]
         return SecondPass(self, Rewriter(self._reader, hotwords), live, saved)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from stapes.bundle import Bundle
 from stapes.errors import ModelError, OptionError
 from stapes.language.building.arpa import read_arpa
 from stapes.language.building.counts import NgramCounts
+from stapes.language.building.dictionary import read_rows
 from stapes.language.building.mixing import Source, combine
 from stapes.language.building.model import NgramModel
 from stapes.language.building.packing import pack_language, unpack_language
@@ -56,9 +56,9 @@ def build_language(bundle: Bundle, recipe: Recipe, output: Path) -> Built:
     if english is None:
         english = base.english and (same_units or recipe.weight < 1)
 
-    given = read_dictionary(recipe.dictionary, alphabet) if recipe.dictionary else {}
+    given = read_dictionary(recipe.dictionary, alphabet, english) if recipe.dictionary else {}
     models = [read_arpa(path) for path in recipe.arpas]
-    tokenizer = Tokenizer(english=english)
+    tokenizer = Tokenizer(english=english, whole_words=given)
     sentences = [_read_sentences(path, tokenizer) for path in recipe.texts]
     if given and not sentences and not models:  # so that the dictionary's words become likely
         sentences = [tokenizer.encode("\n".join(given))]
@@ -103,18 +103,15 @@ def build_language(bundle: Bundle, recipe: Recipe, output: Path) -> Built:
     )
 
 
-def read_dictionary(path: Path, alphabet: Alphabet) -> dict[str, list[TokenRun]]:
-    """Lines of a word and its units, as in CMUdict or a Kaldi lexicon."""
+def read_dictionary(path: Path, alphabet: Alphabet, english: bool) -> dict[str, list[TokenRun]]:
     found = defaultdict(list)
-    for number, line in enumerate(read_text(path).split("\n"), 1):
-        word, *units = re.split(r"(?:^|\s)#|^;;;", line)[0].split() or [""]
-        if word and word[0] not in "<!":
+    for line, word, units in read_rows(path, english=english):
+        if word[:1] not in "<!":
             try:
-                run = alphabet.encode_given(word, units)
+                found[word].append(alphabet.encode_given(word, units))
             except OptionError as error:
-                raise OptionError(f"{path}, line {number}: {error}") from None
-            found[re.sub(r"(?<=.)\(\d+\)$", "", word).lower()].append(run)
-    return found
+                raise OptionError(f"{path}, line {line}: {error}") from None
+    return dict(found)
 
 
 def _read_sentences(path: Path, tokenizer: Tokenizer) -> Tokens:
