@@ -50,7 +50,12 @@ def test_sentences_end_at_stops_and_lines_but_not_at_titles():
 
 def test_the_recipe_keeps_evaluation_text_out(monkeypatch):
     monkeypatch.syspath_prepend(RECIPE)
-    lines = ["ONE DAY MISTER FOX RAN OVER THE HILL AND FAR AWAY", "Be quick.", "It rained in 1905."]
+    lines = [
+        "ONE DAY MISTER FOX RAN OVER THE HILL AND FAR AWAY",
+        "Be quick now.",
+        "The end.",
+        "It rained in 1905.",
+    ]
     documents = [
         "A tale. One day, Mr. Fox ran. Over the hill and far he went.",
         "Be quick! Be quick now. They say it rained in nineteen oh five too. The end.",
@@ -60,7 +65,7 @@ def test_the_recipe_keeps_evaluation_text_out(monkeypatch):
     exclusion = importlib.import_module("text_exclusion").Exclusion(lines, tokenizer)
     kept = exclusion.filtered([tokenizer.encode(text) for text in documents])
     assert written(tokenizer, kept) == (
-        "be quick now | the end | one day mister fox ran over the hill and fell |"
+        "be quick | the end | one day mister fox ran over the hill and fell |"
     )
 
 

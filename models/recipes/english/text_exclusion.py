@@ -9,6 +9,7 @@ from stapes.language.text import BOUNDARY, Tokenizer, Tokens
 
 RUN = 10  # a document that shares one run of this many words is dropped whole
 SHORT_RUN = 5  # a sentence is dropped if it holds a whole line of at least this many
+SHORTEST_SENTENCE = 3  # or if it equals one of this many; "yes" and "all right" are everyone's
 
 Hashes = NDArray[np.uint64]
 
@@ -41,6 +42,7 @@ class Exclusion:
         ends = np.flatnonzero(tokens == BOUNDARY)
         places = np.flatnonzero(tokens != BOUNDARY)
         dropped = _among(sentence_hashes(tokens), self._sentences)
+        dropped &= sentence_lengths(tokens) > SHORTEST_SENTENCE
         *short_matches, long_matches = self._matches(tokens[places])
         for starts in short_matches:
             dropped[np.searchsorted(ends, places[starts])] = True

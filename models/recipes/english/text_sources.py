@@ -12,6 +12,8 @@ LARGEST_FILE_BYTES = 4 * 2**20
 _WIKI_ARTICLE = re.compile(r"<doc [^>]*>\n[^\n]*\n(.*?)</doc>", re.DOTALL)
 _PARENTHESES = re.compile(r"\([^()\n]*\)")
 _TRANSCRIBER_MARKS = re.compile(r"\{\w+\}")
+_CLITIC = re.compile(r" (?=n't\b|'(?:s|m|d|re|ve|ll)\b)|(?<=\bgon) (?=na)|(?<=\bwan) (?=na)")
+_BROKEN_WORD = re.compile(r"(?<!\S)(?:[b-z]|th|wh|sh|ch|st)(?!\S)")
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,40 @@ def _dialogues(text: str) -> list[str]:
     return ["\n".join(turn["utterance"] for turn in talk["turns"]) for talk in json.loads(text)]
 
 
-SOURCES = {
+def _tidy_meeting(text: str) -> list[str]:
+    """AMI writes TV as `T_V_`, and both corpora write words that were broken off."""
+    return [_BROKEN_WORD.sub("", _CLITIC.sub("", _meeting(text)[0])).replace("_", "")]
+
+
+def _podcast(text: str) -> list[str]:
+    labels_and_asides = r"(?m)^\*\*.*?\*\*|\\\[.*?\\\]|(?<=\])\(http.*?\)"
+    return [re.sub(labels_and_asides, "", text).replace("...", ",")]
+
+
+def _role_play(text: str) -> list[str]:
+    turns = (" ".join(turn["UTTERANCES"]) for turn in json.loads(text)["TURNS"])
+    return [_PARENTHESES.sub("", "\n".join(turns))]
+
+
+def _chat(text: str) -> list[str]:
+    """TalkBank's CHAT format."""
+    turns = "\n".join(re.findall(r"(?m)^\*\w+:\t(.*)", text.replace("\n\t", " ")))
+    turns = re.sub(r"\x15.*?\x15|\[.*?\]|\(\.+\)|&\S+|\b(?:0|xxx)\b", "", turns)
+    return [_BROKEN_WORD.sub("", _CLITIC.sub("", turns))]
+
+
+def _earnings_call(text: str) -> list[str]:
+    """A table with a word in each row."""
+    rows = [line.split("|") for line in text.splitlines()[1:]]
+    words = " ".join(row[0] + row[4] for row in rows if len(row) > 4 and row[0][-1:] not in "->")
+    return [words.replace("*", " star ")]
+
+
+def _interview(text: str) -> list[str]:
+    return [re.sub(r"(?m)^\s*[DP][:;]", "", text)]
+
+
+WRITTEN = {
     "wikipedia": [
         Collection(
             "JohanMadsen/02807_Project",
@@ -124,6 +159,67 @@ SOURCES = {
             "3fe128bad40ad366f8696b7ca25f825ca36869ef",
             r"data/(19[4-9]|20).*\.txt",
             _speech,
+        ),
+    ],
+}
+
+# The meetings and interviews that are left out by name are in the evaluation sets.
+SPOKEN = {
+    "podcasts": [
+        Collection(
+            "thechangelog/transcripts",
+            "44a0e16c5919d332e05de481919fbfca90a2c90b",
+            r"[a-z][^/]*/.*\d\.md",
+            _podcast,
+        ),
+    ],
+    "role-play": [
+        Collection(
+            "RevanthRameshkumar/CRD3",
+            "7fd4515eea411f0f9c5d0a03a8b6b8b2da464e81",
+            r"data/cleaned data/.*\.json",
+            _role_play,
+        ),
+    ],
+    "everyday": [
+        Collection(
+            "saulalbert/CABNC",
+            "0a28a11e168e312d1b9ad406a3352f31c13b86a2",
+            r"data/cabnc_talkbank_chat/.*\.cha",
+            _chat,
+        ),
+    ],
+    "meetings": [
+        Collection(
+            "Yale-LILY/QMSum",
+            "83d7768c1f2b4dfeb091385d3dc7e239b8e5bb7e",
+            r"data/(Product|Academic)/all/(?!ES200[34]).*\.json",
+            _tidy_meeting,
+        ),
+    ],
+    "earnings": [
+        Collection(
+            "revdotcom/speech-datasets",
+            "2f1a8f00bc2bd72e57a459c7ac8dae4041e3e078",
+            r"earnings2[12]/transcripts/nlp_references/.*\.nlp",
+            _earnings_call,
+        ),
+    ],
+    "assistant": [
+        Collection(
+            "google-research-datasets/dstc8-schema-guided-dialogue",
+            "e852981ae34990f4358979625854259302feaa78",
+            r"(train|dev|test)/dialogues_\d+\.json",
+            _dialogues,
+            every=3,
+        ),
+    ],
+    "interviews": [
+        Collection(
+            "ovaisq/LLM-MedBillingForecast",
+            "08d313667aae14817afce8cf6e87ae2ae97377a1",
+            r"MedData/Clean Transcripts/(?!CAR000[12]|GAS0002|MSK0039|RES0091|RES0188).*\.txt",
+            _interview,
         ),
     ],
 }
