@@ -1,6 +1,7 @@
 # From the top of the repository:
 #   docker build -f docker/Dockerfile -t stapes .
 #   docker build -f docker/Dockerfile -t stapes:cuda --target cuda .
+#   docker build -f docker/Dockerfile -t stapes:large --build-arg MODEL=stapes-en-large .
 
 FROM debian:bookworm-slim AS system
 RUN apt-get update \
@@ -12,27 +13,48 @@ RUN apt-get update \
     && apt-get install --yes --no-install-recommends python3-venv \
     && python3 -m venv /opt/stapes
 WORKDIR /source
-COPY pyproject.toml README.md LICENSE ./
+COPY pyproject.toml requirements.lock README.md LICENSE ./
 COPY export export
 COPY models models
 COPY service service
+ENV PATH=/opt/stapes/bin:/usr/bin:/bin \
+    PIP_CONSTRAINT=/source/requirements.lock
 # Such as `refine`, or `refine,ray`.
 ARG EXTRAS=""
-RUN /opt/stapes/bin/pip install --no-cache-dir ".${EXTRAS:+[$EXTRAS]}"
+RUN pip install --no-cache-dir ".${EXTRAS:+[$EXTRAS]}"
 
 # Both runtimes install the same module, so one has to go. CUDA and cuDNN come as wheels.
+# ONNX Runtime needs cuBLAS 13, and the second pass's CTranslate2 needs cuBLAS 12 beside it.
 FROM build AS build-cuda
-RUN /opt/stapes/bin/pip uninstall --yes onnxruntime \
-    && /opt/stapes/bin/pip install --no-cache-dir "onnxruntime-gpu[cuda,cudnn]"
+COPY docker/cuda.lock ./
+RUN pip uninstall --yes onnxruntime \
+    && pip install --no-cache-dir --constraint cuda.lock "onnxruntime-gpu[cuda,cudnn]" \
+        $(pip show --quiet ctranslate2 2>/dev/null && echo nvidia-cublas-cu12)
+
+# Fetches and converts the named models, drops the checkpoints that they were made from, and then
+# shows that they run with no network.
+FROM build AS models
+ARG MODEL=""
+ARG REFINE=""
+ENV XDG_CACHE_HOME=/cache STAPES_MODEL=$MODEL STAPES_REFINE=$REFINE
+RUN mkdir /cache \
+    && stapes transcribe --sample \
+    && rm -rf /cache/huggingface/hub/models--openai--whisper-* /cache/huggingface/xet \
+    && HF_HUB_OFFLINE=1 stapes transcribe --sample
 
 FROM system AS server
 RUN useradd --uid 10001 --home-dir /cache --no-create-home stapes \
     && install --directory --owner stapes /cache
+COPY --from=models --chown=10001:10001 /cache /cache
 COPY docker/healthcheck.py /opt/healthcheck.py
+ARG MODEL=""
+ARG REFINE=""
 ENV PATH=/opt/stapes/bin:/usr/bin:/bin \
     XDG_CACHE_HOME=/cache \
     ORT_DISABLE_TELEMETRY=1 \
-    STAPES_HOST=0.0.0.0
+    STAPES_HOST=0.0.0.0 \
+    STAPES_MODEL=$MODEL \
+    STAPES_REFINE=$REFINE
 USER 10001
 EXPOSE 8000
 HEALTHCHECK --interval=10s --timeout=5s --start-period=60s CMD ["python3", "/opt/healthcheck.py"]

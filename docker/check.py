@@ -12,6 +12,7 @@ import re
 import shlex
 import shutil
 import signal
+import string
 import subprocess
 import sys
 import tempfile
@@ -25,7 +26,8 @@ PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # What lets a build step reach the same package mirrors as this machine.
 HOST_FILES = ("/etc/hosts", "/etc/resolv.conf", "/etc/pip.conf", "/etc/apt/apt.conf.d")
 HOST_CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
-HOST_VARIABLES = ("http_proxy", "https_proxy", "no_proxy", "PIP_INDEX_URL", "PIP_DEFAULT_TIMEOUT")
+HOST_VARIABLES = re.compile(r"(https?|no)_proxy|PIP_INDEX_URL|PIP_DEFAULT_TIMEOUT|HF_HUB_\w+")
+BUILD_ARGUMENTS = ("extras", "model", "refine")
 PATIENCE = 300
 
 
@@ -93,7 +95,7 @@ class Builder:
                 case "COPY":
                     self._copy(image, *rest.split())
                 case "ENV":
-                    image.environment |= _assignments(rest)
+                    image.environment |= _assignments(string.Template(rest).substitute(arguments))
                 case "ARG":
                     arguments |= {
                         n: self._arguments.get(n, v) for n, v in _assignments(rest).items()
@@ -108,7 +110,10 @@ class Builder:
         *sources, destination = words
         target = image.root / Path(image.settings["WORKDIR"], destination).relative_to("/")
         if stage := re.fullmatch("--from=(.+)", sources[0]):
-            run("cp", "--archive", self.build(stage[1]).root / sources[1].lstrip("/"), target)
+            folder = self.build(stage[1]).root / sources[-1].lstrip("/")
+            run("cp", "--archive", "--no-target-directory", folder, target)
+            if owner := re.fullmatch("--chown=(.+)", sources[1]):
+                run("chown", "--recursive", owner[1], target)
             return
         for source in sources:
             # What git ignores stands in for the ignore file.
@@ -140,8 +145,9 @@ def _run_step(image: Image, script: str, arguments: dict[str, str]) -> None:
     mounts = ["mount -t tmpfs none run", f"cp {HOST_CERTIFICATES} run/host.crt"]
     for path in filter(lambda path: Path(path).exists(), HOST_FILES):
         mounts += [f"touch .{path}", f"mount --bind -o ro {path} .{path}"]
-    variables = {name: os.environ[name] for name in HOST_VARIABLES if name in os.environ}
-    variables |= {"HOME": "/root", "PIP_CERT": "/run/host.crt", **arguments}
+    variables = {name: v for name, v in os.environ.items() if HOST_VARIABLES.fullmatch(name)}
+    variables |= dict.fromkeys(("PIP_CERT", "SSL_CERT_FILE"), "/run/host.crt")
+    variables |= {"HOME": "/root", **arguments}
     run(*image.command(["sh", "-c", script], mounts, **variables))
 
 
@@ -206,12 +212,14 @@ def run(*command: object, stdin: Path = Path(os.devnull)) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--target", nargs="+", choices=("cpu", "cuda"), default=["cpu"])
-    parser.add_argument("--extras", default="", help="the build argument EXTRAS")
+    for name in BUILD_ARGUMENTS:
+        parser.add_argument(f"--{name}", default="", help=f"the build argument {name.upper()}")
     options = parser.parse_args()
     if os.geteuid() or not all(map(shutil.which, ("debootstrap", "git", "ip", "unshare"))):
         sys.exit("this check needs root, git, debootstrap, iproute2 and util-linux")
     with tempfile.TemporaryDirectory(prefix="stapes-image-", dir="/var/tmp") as folder:
-        builder = Builder(Path(folder), {"EXTRAS": options.extras})
+        arguments = {name.upper(): getattr(options, name) for name in BUILD_ARGUMENTS}
+        builder = Builder(Path(folder), arguments)
         for target in options.target:
             try_image(builder.build(target))
 

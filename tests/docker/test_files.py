@@ -5,9 +5,13 @@ import os
 import re
 import subprocess
 import sys
+import tomllib
+from itertools import chain
 from pathlib import Path
 
 import yaml
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from stapes.cli import serve
 from support.bundles import tiny_bundle
@@ -34,6 +38,22 @@ def test_what_is_copied_exists_and_is_not_ignored():
     for source in " ".join(copies).split():
         assert (DOCKER.parent / source).exists()
         assert f"!{source}" in kept
+
+
+def pins(path):
+    lines = (line.split("==") for line in path.read_text().splitlines() if line[0] != "#")
+    return {canonicalize_name(name): version for name, version in lines}
+
+
+def test_the_locks_pin_every_dependency_within_its_range():
+    locked = pins(DOCKER.parent / "requirements.lock")
+    project = tomllib.loads((DOCKER.parent / "pyproject.toml").read_text())["project"]
+    wanted = chain(project["dependencies"], *project["optional-dependencies"].values())
+    for requirement in map(Requirement, wanted):
+        if requirement.name != "stapes":
+            assert locked[canonicalize_name(requirement.name)] in requirement.specifier, requirement
+    assert pins(DOCKER / "cuda.lock")["onnxruntime-gpu"] == locked["onnxruntime"]
+    assert "PIP_CONSTRAINT=/source/requirements.lock" in (DOCKER / "Dockerfile").read_text()
 
 
 def test_nothing_is_killed_before_it_has_drained():

@@ -27,7 +27,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="text, with no line break inside a sentence, or a model named *.arpa or *.arpa.gz",
     )
     add("--output", "-o", type=Path, required=True, metavar="DIR", help="the bundle to write")
-    add("--model", default=os.environ.get("STAPES_MODEL"), help="default: the embedded model")
+    add(
+        "--model",
+        default=os.environ.get("STAPES_MODEL") or None,
+        help="default: the embedded model",
+    )
     add(
         "--mix",
         type=float,
