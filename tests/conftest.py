@@ -1,6 +1,7 @@
 """Fixtures that every area of the tests shares."""
 
 import os
+import re
 import wave
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -10,6 +11,37 @@ import numpy as np
 import pytest
 
 from stapes import sample
+
+# What no install can supply, and the one test that is run by hand for its size.
+EXCUSED_SKIP = re.compile(r"(?i)GPU|CUDA|x86|STAPES_TEST_PUBLISHED_SHAPE")
+# Started first, so that no worker of a parallel run is left with one of them at the end.
+LONGEST = ("tests/install/", "tests/web/", "tests/training/test_commands", "tests/cluster/")
+
+
+def pytest_collection_modifyitems(config, items):
+    if hasattr(config, "workerinput"):
+        items.sort(key=lambda item: not item.nodeid.startswith(LONGEST))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return fail_if_skipped((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    return fail_if_skipped((yield))
+
+
+def fail_if_skipped(report):
+    """STAPES_TEST_REQUIRE_TOOLS says that all is installed, so a skip there is a lost check."""
+    is_skip = report.skipped and not hasattr(report, "wasxfail")
+    if is_skip and os.environ.get("STAPES_TEST_REQUIRE_TOOLS"):
+        *_, reason = report.longrepr
+        if not EXCUSED_SKIP.search(reason):
+            report.outcome = "failed"
+            report.longrepr = f"{reason}; with STAPES_TEST_REQUIRE_TOOLS, no test may be skipped"
+    return report
 
 
 @pytest.fixture(scope="session")

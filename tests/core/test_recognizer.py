@@ -30,7 +30,7 @@ from support.bundles import FEATURES, tiny_bundle, tiny_stack
 
 def test_the_embedded_model_hears_the_sample(recognizer, sample_path, sample_text):
     transcript = recognizer.transcribe(sample_path)
-    assert score(sample_text, transcript.text).rate < 0.5
+    assert score(sample_text, transcript.text).rate < 0.2
     assert transcript.duration == 8.29
     times = [time for word in transcript.words for time in (word.start, word.end)]
     assert times == sorted(times) and times[-1] <= 8.29

@@ -1,4 +1,5 @@
-"""Installs as a user would: in a fresh environment outside the checkout, with no C compiler.
+"""Installs as a user would, without the lock file: with pip on the newest Python here, and with
+every dependency at its lower bound.
 
 These download the dependencies, so they run only with STAPES_TEST_INSTALL=1.
 """
@@ -6,55 +7,34 @@ These download the dependencies, so they run only with STAPES_TEST_INSTALL=1.
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 import tarfile
+import tomllib
 import zipfile
 from unittest import mock
 
+import httpx
+import numpy as np
 import pytest
+from packaging.requirements import Requirement
 
-from stapes import Recognizer
 from stapes.native.ops import instruction_sets
-from support.server import Server, transcript
+from stapes.text.scoring import score
+from support.installs import Machine, newest_python
+from support.recordings import encode
+from support.server import PATIENCE, Server, transcript
 from support.tools import ROOT
+from support.whisper import TINY
 
 pytestmark = pytest.mark.skipif(
     not os.environ.get("STAPES_TEST_INSTALL"), reason="needs STAPES_TEST_INSTALL=1 and PyPI"
 )
 
 
-class Machine:
-    """An empty virtual environment, and a PATH with only Git on it."""
-
-    def __init__(self, folder):
-        self.folder = folder
-        self.scripts = folder / "venv" / "bin"
-        self.python = self.scripts / "python"
-        (folder / "path").mkdir()
-        (folder / "path" / "git").symlink_to(shutil.which("git"))
-        self.environment = {
-            name: value
-            for name, value in os.environ.items()
-            if name not in ("CC", "PYTHONPATH", "VIRTUAL_ENV") and not name.startswith("STAPES_")
-        } | {"PATH": str(folder / "path")}
-        self.run(sys.executable, "-m", "venv", "--without-pip", "venv")
-
-    def run(self, *command):
-        result = subprocess.run(
-            command, cwd=self.folder, env=self.environment, capture_output=True, text=True
-        )
-        assert result.returncode == 0, result.stdout + result.stderr
-        return result.stdout
-
-    def pip(self, *arguments):
-        return self.run(sys.executable, "-m", "pip", "--python", self.python, *arguments)
-
-
 @pytest.fixture(scope="module")
 def machine(tmp_path_factory):
-    return Machine(tmp_path_factory.mktemp("machine"))
+    return Machine(tmp_path_factory.mktemp("newest"), newest_python())
 
 
 @pytest.fixture(scope="module")
@@ -87,19 +67,63 @@ def install(machine):
     machine.pip("uninstall", "--yes", "stapes")
 
 
-def assert_recognizes(machine, installed_in, sample_path, sample_pcm):
-    stapes = machine.scripts / "stapes"
-    facts = json.loads(machine.run(stapes, "info", "--json"))
-    assert facts["kernel"] == f"fused int8 {instruction_sets()[0]}"
-    assert facts["folder"].startswith(str(installed_in))
+@pytest.fixture(scope="module")
+def mp3(tmp_path_factory, sample_pcm):
+    """With a title in Latin-1, as old tags have, which a strict reader would stop at."""
+    path = tmp_path_factory.mktemp("recordings") / "talk.mp3"
+    audio = encode(np.frombuffer(sample_pcm, "<i2"), "mp3", "libmp3lame", id3v2_version="0")
+    path.write_bytes(audio + b"TAGCaf\xe9".ljust(128, b"\0"))
+    return path
 
-    expected = Recognizer(facts["folder"]).transcribe(sample_path).text
-    assert expected
-    assert machine.run(stapes, "transcribe", "--sample").strip() == expected
-    with mock.patch("sys.executable", machine.python), Server() as server:
-        messages = server.stream(sample_pcm)
-    assert transcript(messages) == expected
-    assert any(message["type"] == "partial" for message in messages)
+
+@pytest.fixture
+def assert_recognizes(recognizer, mp3, sample_path, sample_pcm, sample_text):
+    def check(machine, installed_in):
+        facts = json.loads(machine.stapes("info", "--json"))
+        assert facts["kernel"] == f"fused int8 {instruction_sets()[0]}"
+        assert facts["folder"].startswith(str(installed_in))
+
+        expected = recognizer.transcribe(sample_path).text
+        assert machine.stapes("transcribe", "--sample").strip() == expected
+        heard = machine.stapes("transcribe", mp3).strip()
+        assert score(sample_text, heard).rate < 0.25
+        with mock.patch("sys.executable", machine.python), Server(env={"PYTHONPATH": ""}) as server:
+            messages = server.stream(sample_pcm)
+            with httpx.Client(base_url=server.http, trust_env=False, timeout=PATIENCE) as http:
+                upload = http.post("/v1/transcribe", files={"file": mp3.read_bytes()})
+                assert http.get("/openapi.json").is_success
+        assert transcript(messages) == expected
+        assert any(message["type"] == "partial" for message in messages)
+        assert upload.json()["text"] == heard
+
+    return check
+
+
+@pytest.fixture
+def assert_uses_every_library(mp3, sample_text):
+    """The second pass, ONNX Runtime's own ops, and the libraries behind manifests and scores."""
+
+    def check(machine):
+        command = "transcribe", mp3, "--refine", TINY, "--hotword", "selfish", "--format", "json"
+        refined = json.loads(machine.stapes(*command))
+        assert all(utterance["refined"] for utterance in refined["utterances"])
+        assert score(sample_text, refined["text"]).rate < 0.15
+
+        manifest = machine.folder / "speech.csv"
+        manifest.write_text(f"path,text,speaker\n{mp3},{sample_text},Zoë", encoding="cp1252")
+        report = json.loads(machine.stapes("eval", manifest, "--kernel=fallback", "--format=json"))
+        assert report["wer"] < 0.25 and not report["failed"]
+
+        program = (
+            "import stapes, stapes_export as export; from stapes.bundle import Bundle;"
+            f"old = Bundle.load({str(ROOT / 'tests/released/0.1.0/run/model')!r});"
+            "export.export_stack(export.read_stack(old.folder), 'copy',"
+            "    features=old.manifest.features, tokens=old.tokens);"
+            "print(stapes.format_text('it costs twenty five dollars'))"
+        )
+        assert "25" in machine.run(machine.python, "-c", program)
+
+    return check
 
 
 def test_the_wheel_holds_the_packages_and_portable_libraries(wheel):
@@ -116,21 +140,40 @@ def test_the_wheel_holds_the_packages_and_portable_libraries(wheel):
             assert all(int(minor) <= 17 for minor in re.findall(rb"GLIBC_2\.(\d+)", library))
 
 
-def test_from_a_wheel(machine, install, wheel, sample_path, sample_pcm):
+def test_from_a_wheel(machine, install, wheel, assert_recognizes):
     install(wheel)
     assert "torch" not in machine.pip("list")
-    assert_recognizes(machine, machine.folder / "venv", sample_path, sample_pcm)
+    assert_recognizes(machine, machine.folder / "venv")
 
 
-def test_from_a_git_url(machine, install, sources, sample_path, sample_pcm):
+def test_editable(machine, install, sources, assert_recognizes):
+    install("--editable", sources)
+    assert_recognizes(machine, sources)
+
+
+def test_from_a_git_url_with_the_second_pass(
+    machine, install, sources, assert_recognizes, assert_uses_every_library
+):
     git = ["git", "-C", sources, "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     machine.run(*git, "init")
     machine.run(*git, "add", ".")
     machine.run(*git, "commit", "--no-gpg-sign", "-m", "Sources")
-    install(f"git+{sources.as_uri()}")
-    assert_recognizes(machine, machine.folder / "venv", sample_path, sample_pcm)
+    install(f"stapes[refine] @ git+{sources.as_uri()}")
+    assert_recognizes(machine, machine.folder / "venv")
+    assert_uses_every_library(machine)
 
 
-def test_editable(machine, install, sources, sample_path, sample_pcm):
-    install("--editable", sources)
-    assert_recognizes(machine, sources, sample_path, sample_pcm)
+def test_at_the_lower_bounds(wheel, tmp_path, assert_recognizes, assert_uses_every_library):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    wanted = [*project["dependencies"], *project["optional-dependencies"]["refine"]]
+    pins = []
+    for requirement in map(Requirement, wanted):
+        [bound] = [each.version for each in requirement.specifier if each.operator == ">="]
+        if not requirement.marker or requirement.marker.evaluate():
+            pins.append(f"{requirement.name}=={bound}")
+
+    machine = Machine(tmp_path, sys.executable, with_pip=False)
+    uv = sys.executable, "-m", "uv", "pip", "install", "--python", machine.python
+    machine.run(*uv, "--only-binary", ":all:", f"stapes[refine] @ {wheel.as_uri()}", *pins)
+    assert_recognizes(machine, machine.folder / "venv")
+    assert_uses_every_library(machine)

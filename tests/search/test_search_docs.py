@@ -24,4 +24,7 @@ def test_the_language_model_example_runs(tmp_path, monkeypatch, sample_path):
     monkeypatch.chdir(tmp_path)
     run_section("language-model.md", "Building one")
     heard = Recognizer("my-model", threads=1).transcribe(sample_path).text.split()
-    assert set(heard) <= {"twelve", *re.findall("[a-z]+", Path("notes.txt").read_text().lower())}
+    assert heard and set(heard) <= {
+        "twelve",
+        *re.findall("[a-z]+", Path("notes.txt").read_text().lower()),
+    }

@@ -30,8 +30,8 @@ def python_of(name):
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (stamp.exists() and python.exists() and stamp.read_text() == wanted):
             venv.create(folder, symlinks=True)
-            pip = [sys.executable, "-m", "pip", "--python", python]
-            subprocess.run([*pip, "install", "-q", "--no-compile", *REQUIREMENTS[name]], check=True)
+            install = [sys.executable, "-m", "uv", "pip", "install", "-q", "--python", python]
+            subprocess.run([*install, *REQUIREMENTS[name]], check=True)
             stamp.write_text(wanted)
     return python
 
