@@ -171,6 +171,25 @@ def test_live_streams_go_before_files_and_fast_senders(babbler, sample_pcm):
     assert turns[first : first + 6] == ["caller"] * 6
 
 
+def test_waiting_for_a_batch_changes_no_event_and_strands_no_stream(babbler, sample_pcm):
+    """Half of the streams fall silent, so only the deadline can start the others' batches."""
+    audio, inboxes = sample_pcm[:64_000], [Inbox() for _ in range(16)]
+    with Engine(babbler, workers=2, batch_wait=0.05) as engine:
+        handles = [engine.open(babbler.stream(), inbox) for inbox in inboxes]
+        for number, piece in enumerate(pieces(audio, 6400)):
+            sending = handles[: 16 if number < 2 else 8]
+            for handle in sending:
+                handle.push(piece)
+            assert all(handle.wait_below(0, timeout=120) for handle in sending)
+        for handle in sending:
+            handle.finish()
+        expected = run(babbler.stream(), [audio])
+        assert [inbox.until(Done)[:-1] for inbox in inboxes[:8]] == [expected] * 8
+        assert engine.lateness == 0
+    with pytest.raises(OptionError, match="batch_wait must be from 0 to 1 seconds"):
+        Engine(babbler, batch_wait=40)
+
+
 def test_back_pressure_releases_when_the_backlog_has_shrunk(babbler, engine, sample_pcm):
     seen = Inbox()
     with Gate(engine, babbler):

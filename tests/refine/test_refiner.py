@@ -37,6 +37,19 @@ def test_under_overload_a_final_goes_out_at_once_and_says_so(refiner, script):
     assert refiner.counts == {"refined": 3, "overloaded": 1}
 
 
+def test_the_open_sentence_moves_with_a_saved_second_pass(refiner, script):
+    script.readings = [reading("Hello there,"), reading("hello there.")]
+    script.go.clear()
+    first = refiner.open()
+    first.submit(heard("hello there"))
+    saved = first.save()
+    assert not saved.done()
+    script.go.set()
+    moved, fresh = refiner.open(saved=saved.result(PATIENCE)), refiner.open()
+    texts = [each.submit(heard("hello there")).result(PATIENCE).text for each in (moved, fresh)]
+    assert texts == ["hello there.", "Hello there."]
+
+
 def test_one_fast_stream_cannot_fill_the_queue(refiner, script):
     occupy(refiner, script)
     fast = refiner.open()
