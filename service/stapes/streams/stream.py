@@ -25,12 +25,6 @@ class Stream:
         return self._state.options
 
     @property
-    def warnings(self) -> tuple[str, ...]:
-        """Of the hotwords or phrases that could not be used, and were skipped."""
-        utterances = self._state.utterances
-        return getattr(utterances.search, "warnings", ()) if utterances else ()
-
-    @property
     def duration(self) -> float:
         """The seconds of input taken in."""
         return self._state.duration
