@@ -22,7 +22,6 @@ from numpy.typing import NDArray
 
 from stapes import Final, Partial, Recognizer, Transcript, Word
 from stapes.audio import pcm
-from stapes.audio.files import read_audio
 from stapes.audio.resample import resample
 from stapes.batch.manifests import read_manifest
 from stapes.language.files import Language
@@ -248,7 +247,7 @@ def main() -> None:
         entries = read_manifest(path)[:: options.every]
         if options.short:
             entries = entries[:: max(len(entries) // SHORT_RECORDINGS, 1)][:SHORT_RECORDINGS]
-        audio = [read_audio(entry.path, RATE) for entry in entries]
+        audio = [entry.read(RATE) for entry in entries]
         sets.append(
             SpeechSet(path.stem, [entry.text or "" for entry in entries], audio, recognizer)
         )

@@ -21,7 +21,7 @@ from typing import Any
 import av
 import numpy as np
 
-from stapes.audio.files import Samples, read_audio
+from stapes.audio.files import Samples
 from stapes.batch.manifests import Recording, read_manifest
 from stapes.runtime.cpus import available_cpus
 from stapes.text.scoring import score
@@ -72,7 +72,7 @@ def write_flac(path: Path, pieces: Iterable[Samples]) -> Path:
 
 
 def with_pauses(recordings: Iterable[Recording]) -> Iterator[Samples]:
-    return (np.pad(read_audio(recording.path), (0, RATE // 2)) for recording in recordings)
+    return (np.pad(recording.read(), (0, RATE // 2)) for recording in recordings)
 
 
 def lasting(pieces: Iterable[Samples], minutes: float) -> Iterator[Samples]:
@@ -85,7 +85,10 @@ def lasting(pieces: Iterable[Samples], minutes: float) -> Iterator[Samples]:
 
 def cores(recordings: list[Recording], folder: Path, repeats: int) -> None:
     for number, recording in enumerate(recordings * repeats):
-        (folder / f"{number}{recording.path.suffix}").symlink_to(recording.path.resolve())
+        if recording.offset is None:
+            (folder / f"{number}{recording.path.suffix}").symlink_to(recording.path.resolve())
+        else:
+            write_flac(folder / f"{number}.flac", [recording.read()])
     print("| short files | minutes | times real time | cores busy |\n|---|---|---|---|")
     for label, flags in (("one worker", ["--workers", 1]), ("default", [])):
         print(f"| {label} | {transcribe(folder, *flags).speed_cells()} |")

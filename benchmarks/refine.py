@@ -24,7 +24,7 @@ from pathlib import Path
 import numpy as np
 
 from stapes import Recognizer
-from stapes.audio.files import Samples, read_audio
+from stapes.audio.files import Samples
 from stapes.audio.pauses import quietest_moment
 from stapes.batch.manifests import read_manifest
 from stapes.enrich.refine.models import prepare
@@ -115,7 +115,7 @@ class SpeechSet:
         recordings = [recordings[i * len(recordings) // count] for i in range(count)]
         self.name, self.bench = f"{manifest.stem} ({count})", bench
         self.texts = [recording.text or "" for recording in recordings]
-        self.audio = [read_audio(recording.path) for recording in recordings]
+        self.audio = [recording.read() for recording in recordings]
         self.seconds = sum(len(samples) / SAMPLE_RATE + 1 for samples in self.audio)
 
     @functools.cached_property

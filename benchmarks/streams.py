@@ -24,9 +24,8 @@ import soxr
 from numpy.typing import NDArray
 
 from stapes import Done, Engine, Failed, Recognizer, StreamOptions, sample
-from stapes.audio.files import read_audio
 from stapes.audio.resample import resample
-from stapes.batch.manifests import read_manifest
+from stapes.batch.manifests import Recording, read_manifest
 from stapes.features.extractor import Extractor
 from stapes.runtime.host import HostBatch
 from stapes.streams.input import StreamInput
@@ -35,11 +34,11 @@ RATE = 16_000
 
 
 def speech(manifests: list[Path], seconds: int) -> NDArray[np.float32]:
-    paths = [recording.path for manifest in manifests for recording in read_manifest(manifest)]
+    recordings = [recording for manifest in manifests for recording in read_manifest(manifest)]
     clips: list[NDArray[np.float32]] = []
-    for path in paths or [sample.PATH]:
+    for recording in recordings or [Recording(sample.PATH)]:
         if sum(map(len, clips)) < seconds * RATE:
-            clips.append(read_audio(path, RATE))
+            clips.append(recording.read(RATE))
     return np.resize(np.concatenate(clips), seconds * RATE)
 
 

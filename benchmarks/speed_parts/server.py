@@ -18,8 +18,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from speed_parts.report import Plot, Report, Row, paired_ratio, spread
-from stapes.audio.files import read_audio
-from stapes.batch.manifests import read_manifest
+from stapes.batch.manifests import Recording, read_manifest
 from stapes.bench.capacity import Bench, Result
 from stapes.bench.local import LocalServer, pinned, usable_cores
 from stapes.bench.speech import Tape
@@ -76,13 +75,14 @@ class Benchmark:
 
     def files(self) -> Iterator[Row]:
         """Start-up and the reading of files count. WAV is what the peer can read."""
-        paths = [each.path for each in read_manifest(self.options.manifest)[: self.options.files]]
+        entries = read_manifest(self.options.manifest)[: self.options.files]
+        paths = [entry.path for entry in entries]
         with tempfile.TemporaryDirectory() as scratch, pinned(self.cores[:1]):
             waves = [Path(scratch, f"{number}.wav") for number in range(len(paths))]
-            seconds = sum(map(_write_wave, paths, waves))
+            seconds = sum(map(_write_wave, entries, waves))
             copies = max(round(self.options.file_minutes * 60 / seconds), 1)
             folders = {}
-            for files in (waves, paths):
+            for files in (waves,) if any(entry.offset for entry in entries) else (waves, paths):
                 folder = folders[files[0].suffix] = Path(tempfile.mkdtemp(dir=scratch))
                 for number, path in enumerate(files * copies):
                     (folder / f"{number}{path.suffix}").symlink_to(path.resolve())
@@ -162,8 +162,8 @@ class Benchmark:
         return held
 
 
-def _write_wave(source: Path, target: Path) -> float:
-    samples = read_audio(source)
+def _write_wave(source: Recording, target: Path) -> float:
+    samples = source.read()
     with wave.open(str(target), "wb") as file:
         file.setparams((1, 2, 16000, 0, "NONE", ""))
         file.writeframes((samples.clip(-1, 1) * 32767).round().astype("<i2").tobytes())

@@ -32,7 +32,7 @@ EMITTING = 0.2  # five tokens a second, as in read English
 def read_speech(manifest, seconds):
     clips = []
     for entry in read_manifest(manifest):
-        clips.append(read_audio(entry.path, RATE))
+        clips.append(entry.read(RATE))
         if sum(map(len, clips)) >= seconds * RATE:
             break
     return np.resize(np.concatenate(clips), int(seconds * RATE))

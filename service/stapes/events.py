@@ -156,6 +156,7 @@ class Transcript:
     duration: float
     utterances: tuple[Final, ...] = ()
     outputs: NDArray[Any] | None = field(default=None, compare=False)  # of a model with no search
+    warnings: tuple[str, ...] = field(default=(), compare=False)  # what a file had to leave out
 
     @property
     def text(self) -> str:

@@ -51,7 +51,9 @@ def test_a_list_of_paths_may_start_at_the_current_folder(tmp_path, monkeypatch):
         ("wav.scp", "a a.wav\nb touch ran |\n", "line 2: b is a command"),
         ("a.jsonl", '{"path": "a.wav"}\n{"path": \n', "line 2: not valid JSON"),
         ("a.jsonl", '\n{"text": "hello"}\n', "line 2: no 'path'"),
-        ("a.jsonl", '{"path": "a.wav", "offset": 3.5}', "'offset' is not supported"),
+        ("a.jsonl", '{"path": "a.wav", "offset": -3}', "line 1: 'offset' is '-3'"),
+        ("a.csv", "path,offset,duration\na.wav,1,soon\n", "line 2: 'duration' is 'soon'"),
+        ("a.csv", 'path,text\na.wav,"so\nb.wav,he\nc.wav,said"\n', "line 2: a quote opens"),
         ("a.csv", "path,text\na.wav,yes, please\n", "line 2: more cells"),
         ("a.csv", 'path,text\na.wav,"yes\nb.wav,no\n', "broken CSV"),
         ("a.csv", "a.wav,yes\n", "needs a header row"),
@@ -69,3 +71,26 @@ def test_a_lenient_reading_goes_on_past_a_bad_line(tmp_path):
     bad, good = read_manifest(tmp_path / "a.jsonl", strict=False)
     assert "line 1" in bad.problem
     assert (good.path.name, good.problem) == ("b.wav", None)
+
+
+def test_quotes_in_a_tsv_hide_no_rows(tmp_path):
+    (tmp_path / "a.tsv").write_text('path\ttext\na.wav\t"Go\nb.wav\tand\nc.wav\tstay"\n')
+    assert [r.text for r in read_manifest(tmp_path / "a.tsv")] == ['"Go', "and", 'stay"']
+
+
+@pytest.mark.parametrize(("name", "header"), [("list.txt", ""), ("list.csv", "path\n")])
+def test_a_name_may_start_with_a_hash(tmp_path, name, header):
+    (tmp_path / "#2 call.opus").touch()
+    (tmp_path / name).write_text(f"{header}# my calls\n#2 call.opus\n#gone.opus\n")
+    assert [r.path.name for r in read_manifest(tmp_path / name)] == ["#2 call.opus"]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [("u x 1 2", "no recording x"), ("u a 2 1", "not a span"), ("u a 1", "expected an utterance")],
+)
+def test_bad_segments_name_their_line(tmp_path, line, cause):
+    (tmp_path / "wav.scp").write_text("a a.wav\n")
+    (tmp_path / "segments").write_text(f"good a 0 1\n{line}\n")
+    with pytest.raises(OptionError, match=f"segments, line 2: .*{cause}"):
+        read_manifest(tmp_path / "wav.scp")

@@ -100,3 +100,32 @@ def test_ledgers_of_this_version_are_read_and_newer_ones_refused(stapes):
     assert list(sources()) == ["a.wav.json"]
     Path("out", LEDGER).write_text('{"version": 2}\n')
     assert "newer stapes" in stapes("transcribe", "a.wav", "-o", "out").err
+
+
+def test_an_unrelated_file_is_neither_a_finished_output_nor_overwritten(stapes):
+    save("anna.wav")
+    Path("out").mkdir()
+    Path("out/anna.json").write_text('{"path": "notes"}')
+    assert "did not write" in transcribe(stapes, "anna.wav").err
+    assert "skipping 1 " in transcribe(stapes, "anna.wav").err
+    assert sources() == {"anna.json": "notes", "anna.wav.json": "anna.wav"}
+
+
+def test_a_ledger_line_that_a_crash_cut_off_costs_no_other(stapes):
+    save("a.wav")
+    Path("out").mkdir()
+    Path("out", LEDGER).write_text('{"version": 1, "outp')
+    transcribe(stapes, "a.wav")
+    assert "skipping 1 " in transcribe(stapes, "a.wav").err
+
+
+def test_a_part_and_the_whole_never_pass_for_each_other(stapes):
+    save("a.wav", tenths=30)
+    transcribe(stapes, "a.wav")
+    Path("whole.csv").write_text("path,offset,duration\na.wav,0,3\n")
+    assert "skipping 1 " in transcribe(stapes, "whole.csv").err
+    Path("parts.csv").write_text("path,offset,duration,id\na.wav,0,1\na.wav,1,0.5\na.wav,2,,x/y\n")
+    assert "skipping" not in transcribe(stapes, "parts.csv").err
+    assert "skipping 3 " in transcribe(stapes, "parts.csv").err
+    lengths = {p.name: json.loads(p.read_text())["duration"] for p in Path("out").glob("*.json")}
+    assert lengths == {"a.json": 3, "a-0-1.json": 1, "a-1-1.5.json": 0.5, "a-x_y.json": 1}

@@ -2,6 +2,8 @@
 
 import re
 
+from stapes.errors import AudioError
+
 LONGEST = 16
 """Bytes that are enough for any signature."""
 
@@ -112,6 +114,15 @@ def is_container(start: bytes | bytearray) -> bool | None:
         position += size
     # A steady level repeats itself, and a transport stream's counters do not.
     return sync != b"G" or start[:6] != start[188:194]
+
+
+def refuse_container(start: bytes) -> None:
+    """For what takes samples only. A WAV is let through, as only its header is not samples."""
+    if is_container(start) and not WAV.opens(start):
+        raise AudioError(
+            "these bytes are a file, such as MP3, Ogg or WebM, and not headerless samples; "
+            "give it to Recognizer.transcribe, or decode it with stapes.audio.files.AudioReader"
+        )
 
 
 def _transport_packet_size(header: bytes | bytearray) -> int:

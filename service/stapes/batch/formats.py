@@ -59,9 +59,11 @@ def _json(item: Input, result: Result) -> Iterator[str]:
     head: dict[str, object] = {"version": JSON_VERSION, "path": item.label}
     if item.recording.id:
         head["id"] = item.recording.id
+    if item.recording.offset is not None:
+        head["offset"] = item.recording.offset
     yield json.dumps(head)[:-1] + ', "text": "'
     yield from _joined(" ", (json.dumps(final.text)[1:-1] for final in _in_time_order(result)))
-    yield f'", "duration": {round(result.duration, 3)}, "words": ['
+    yield f'", "duration": {round(result.seconds, 3)}, "words": ['
     yield from _joined(", ", map(json.dumps, words))
     yield '], "utterances": ['
     yield from _joined(", ", map(json.dumps, utterances))

@@ -6,15 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stapes.audio.signatures import looks_like_audio
-from stapes.batch.manifests import MANIFEST_SUFFIXES, Recording, read_manifest
+from stapes.batch.manifests import MANIFEST_SUFFIXES, read_manifest
+from stapes.batch.recordings import AUDIO_SUFFIXES, Recording
 from stapes.errors import OptionError
 
-AUDIO_SUFFIXES = frozenset({
-    ".3gp", ".aac", ".ac3", ".aif", ".aiff", ".amr", ".ape", ".au", ".avi", ".caf", ".flac",
-    ".flv", ".m4a", ".m4b", ".m4v", ".mka", ".mkv", ".mov", ".mp2", ".mp3", ".mp4", ".mpeg",
-    ".mpg", ".mpga", ".mts", ".oga", ".ogg", ".ogv", ".opus", ".rf64", ".sph", ".w64", ".wav",
-    ".wave", ".weba", ".webm", ".wma", ".wmv", ".wv",
-})  # fmt: skip
+_HEADERLESS_SUFFIXES = frozenset({".al", ".alaw", ".pcm", ".raw", ".sln", ".sln16", ".ul", ".ulaw"})
+# Nobody expects these to be transcribed, so skipping them needs no word.
+_DOCUMENT_SUFFIXES = MANIFEST_SUFFIXES | {
+    ".cue", ".docx", ".html", ".jpeg", ".jpg", ".lab", ".log", ".md", ".pdf", ".png", ".rttm",
+    ".srt", ".textgrid", ".vtt", ".xlsx", ".xml", ".yaml",
+}  # fmt: skip
 STANDARD_INPUT = "-"
 
 
@@ -29,13 +30,33 @@ class Input:
     def label(self) -> str:
         return str(self.recording.path)
 
+    @property
+    def part(self) -> str | None:
+        """The seconds that a manifest picks out, as in `12.5-20` or `12.5-end`."""
+        start, end = self.recording.offset, self.recording.end
+        if start is None or (not start and end is None):
+            return None
+        return f"{start:.10g}-{'end' if end is None else format(end, '.10g')}"
 
-def find_inputs(paths: Sequence[str]) -> list[Input]:
-    """Each recording once, in the order given. What cannot be listed has a `problem`."""
+    @property
+    def title(self) -> str:
+        """The label, which tells the parts of one recording apart."""
+        return f"{self.label} [{self.part}]" if self.part else self.label
+
+
+def find_inputs(
+    paths: Sequence[str], skipped: list[Path] | None = None, *, headerless: bool = False
+) -> list[Input]:
+    """Each recording once, in the order given. What cannot be listed has a `problem`.
+
+    `skipped` gets the files of folders that were passed over and might hold sound.
+    """
+    suffixes = AUDIO_SUFFIXES | _HEADERLESS_SUFFIXES if headerless else AUDIO_SUFFIXES
     found: dict[object, Input] = {}
     for given in paths:
-        for item in _expand(given):
-            key = item.recording.problem or (os.path.abspath(item.label), item.recording.id)  # noqa: PTH100
+        for item in _expand(given, suffixes, [] if skipped is None else skipped):
+            place = os.path.abspath(item.label)  # noqa: PTH100
+            key = item.recording.problem or (place, item.recording.id, item.part)
             found.setdefault(STANDARD_INPUT if item.is_standard_input else key, item)
     return list(found.values())
 
@@ -46,7 +67,7 @@ def manifest_inputs(manifest: Path) -> Iterator[Input]:
         yield Input(recording, Path(recording.path.name) if ".." in below.parts else below)
 
 
-def _expand(given: str) -> Iterator[Input]:
+def _expand(given: str, suffixes: frozenset[str], skipped: list[Path]) -> Iterator[Input]:
     path = Path(given)
     try:
         if given == STANDARD_INPUT:
@@ -54,7 +75,7 @@ def _expand(given: str) -> Iterator[Input]:
         elif "://" in given and not path.exists():
             raise OptionError(f"{given} is an address; download it first, or pipe it to -")
         elif given and path.is_dir():
-            yield from _walk(path)
+            yield from _walk(path, suffixes, skipped)
         elif path.suffix.lower() in MANIFEST_SUFFIXES and not _has_audio_header(path):
             yield from manifest_inputs(path)
         else:
@@ -65,7 +86,7 @@ def _expand(given: str) -> Iterator[Input]:
         yield Input(Recording(path, problem=f"{given}: {error.strerror}"), path)
 
 
-def _walk(root: Path) -> list[Input]:
+def _walk(root: Path, suffixes: frozenset[str], skipped: list[Path]) -> list[Input]:
     found: list[Input] = []
     visited = {root.resolve()}
 
@@ -73,15 +94,20 @@ def _walk(root: Path) -> list[Input]:
         found.append(Input(Recording(root, problem=f"{error.filename}: {error.strerror}"), root))
 
     for folder, folders, files in os.walk(root, onerror=report, followlinks=True):
-        # Hidden files include macOS's ._talk.wav, which holds no audio.
         listed, folders[:] = sorted(name for name in folders if name[0] != "."), []
         for name in listed:
             if (target := Path(folder, name).resolve()) not in visited:
                 visited.add(target)
                 folders.append(name)
-        for path in (Path(folder, name) for name in sorted(files) if name[0] != "."):
-            if path.suffix.lower() in AUDIO_SUFFIXES or _has_audio_header(path):
+        for name in sorted(files):
+            path = Path(folder, name)
+            suffix = path.suffix.lower()
+            if name[0] == ".":  # Such as macOS's ._talk.wav, which holds no audio.
+                skipped += [path] * _has_audio_header(path)
+            elif suffix in suffixes or _has_audio_header(path):
                 found.append(Input(Recording(path), path.relative_to(root)))
+            elif suffix not in _DOCUMENT_SUFFIXES:
+                skipped.append(path)
     if not found:
         raise OptionError(f"{root}: there are no recordings in this folder")
     return found

@@ -24,6 +24,7 @@ class Settings:
     options: StreamOptions = field(default_factory=StreamOptions)
     separate_channels: bool = False
     raw: RawFormat | None = None
+    track: int | None = None
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,8 @@ class Job:
     end: float | None = None
     parts: int = 1
     """How many jobs share this index."""
+    listed_duration: float | None = None
+    """A manifest's duration that has no offset beside it."""
 
 
 class FinalLog:
@@ -70,6 +73,13 @@ class Result:
     channels: list[FinalLog] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     error: str | None = None
+    option_warnings: tuple[str, ...] = ()
+    """Such as a hotword that cannot be used. They are the same for every job of a run."""
+
+    @property
+    def seconds(self) -> float:
+        """The length of the audio that was heard."""
+        return self.duration - self.job.start
 
     @property
     def text(self) -> str:

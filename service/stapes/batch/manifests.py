@@ -3,13 +3,13 @@
 import csv
 import io
 import json
-import math
 import os
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
+from stapes.batch.recordings import AUDIO_SUFFIXES
+from stapes.batch.recordings import Recording as Recording
 from stapes.errors import OptionError
 from stapes.text.files import read_text
 
@@ -25,23 +25,14 @@ _COLUMNS = {
     ),
     "text": ("text", "transcript", "transcription", "sentence", "reference", "txt"),
     "id": ("id", "uttid", "utteranceid", "key"),
+    "offset": ("offset",),
     "duration": ("duration",),
     "speaker": ("speaker", "speakerid", "spkid", "clientid"),
 }  # fmt: skip
 _LINES_BEFORE_HEADER = 20
+_MOST_SECONDS = 1e9
 
 _Rows = Iterator[tuple[int, Mapping[str, object]]]
-
-
-@dataclass(frozen=True)
-class Recording:
-    path: Path
-    text: str | None = None
-    id: str | None = None
-    duration: float | None = None
-    speaker: str | None = None
-    problem: str | None = None
-    """Why this entry cannot be used. Only `read_manifest(..., strict=False)` gives such entries."""
 
 
 def read_manifest(path: str | os.PathLike[str], *, strict: bool = True) -> list[Recording]:
@@ -68,14 +59,20 @@ def _rows(path: Path, text: str) -> _Rows:
         return table
     if suffix in (".csv", ".tsv") and re.search("[,;\t].*[^,;\\s]", text):
         raise OptionError(f"{path} needs a header row with a column named 'path'")
-    return ((line, {"path": entry.rstrip(",;").strip('"')}) for line, entry in _lines(text))
+    entries = ((line, entry.rstrip(",;").strip('"')) for line, entry in _lines(text))
+    return ((line, {"path": entry}) for line, entry in entries if not _is_comment(entry, path))
 
 
 def _lines(text: str) -> Iterator[tuple[int, str]]:
     for number, line in enumerate(text.split("\n"), 1):
         line = line.strip().lstrip("\ufeff")  # Files joined by `cat` keep their byte-order marks.
-        if line.strip(",;") and not line.startswith("#"):
+        if line.strip(",;"):
             yield number, line
+
+
+def _is_comment(entry: str, manifest: Path) -> bool:
+    """`#2 call.opus` is a recording if there is such a file."""
+    return entry.startswith("#") and not os.path.isfile(_locate(entry, manifest.parent))  # noqa: PTH113
 
 
 def _json_rows(text: str) -> _Rows:
@@ -90,9 +87,7 @@ def _json_rows(text: str) -> _Rows:
             if not isinstance(row, dict):
                 row = {"problem": 'expected an object such as {"path": "a.wav"}'}
             else:
-                row = {name: row[key] for name, key in _match_columns(list(row)).items()} | {
-                    "offset": row.get("offset")
-                }
+                row = {name: row[key] for name, key in _match_columns(list(row)).items()}
         except (ValueError, RecursionError) as error:
             row = {"problem": f"not valid JSON ({getattr(error, 'msg', 'too deep or too long')})"}
             position = text.find("\n", start) % (len(text) + 1)
@@ -139,17 +134,28 @@ def _table_body(
             strict=True,
         )
         try:
-            return [(skipped + reader.line_num, cells) for cells in reader]
+            found = [(skipped + reader.line_num, cells) for cells in reader]
         except csv.Error as error:
             if quoted and delimiter in "\t|":  # As in Common Voice, whose quotes are just text.
                 return rows(quoted=False)
             line = skipped + reader.line_num
             raise OptionError(f"{path}, line {line}: broken CSV ({error})") from error
+        for line, cell in ((line, cell) for line, cells in found for cell in cells if "\n" in cell):
+            if delimiter in "\t|" and delimiter in cell:
+                return rows(quoted=False)
+            pieces = re.split(f"[{delimiter}\n]", cell.lower())
+            if any(piece.strip().endswith(tuple(AUDIO_SUFFIXES)) for piece in pieces):
+                first = line - cell.count("\n")
+                raise OptionError(
+                    f"{path}, line {first}: a quote opens here and closes only on line {line}, "
+                    'which hides the rows between; write a quote inside a quoted cell as ""'
+                )
+        return found
 
     columns = {field: header.index(name) for field, name in _match_columns(header).items()}
     for line, cells in rows(quoted=True):
         filled = [cell for cell in cells if cell.strip()]
-        if not filled or cells == header or (len(filled) == 1 and filled[0].startswith("#")):
+        if not filled or cells == header or (len(filled) == 1 and _is_comment(filled[0], path)):
             continue
         if any(cell.strip() for cell in cells[len(header) :]):
             problem = f"more cells than the header has; put quotes around text with {delimiter!r}"
@@ -162,22 +168,48 @@ def _kaldi_rows(path: Path, text: str) -> _Rows:
     def pairs(text: str) -> Iterator[tuple[int, str, str]]:
         for line, entry in _lines(text):
             key, *value = entry.split(maxsplit=1)
-            yield line, key, "".join(value)
+            if not key.startswith("#"):
+                yield line, key, "".join(value)
 
-    def beside(name: str) -> dict[str, str]:
+    def beside(name: str) -> list[tuple[int, str, str]]:
         file = path.with_name(name)
-        return {key: value for _, key, value in pairs(read_text(file))} if file.is_file() else {}
+        return list(pairs(read_text(file))) if file.is_file() else []
 
-    texts, speakers = beside("text"), beside("utt2spk")
-    for line, key, audio in pairs(text):
+    def row(key: str, recording: str, audio: str) -> dict[str, object]:
         if audio.endswith("|"):
-            yield line, {"problem": f"{key} is a command, which is never run; give the file's path"}
+            return {
+                "problem": f"{recording} is a command, which is never run; give the file's path"
+            }
+        labels = {"id": key, "text": texts.get(key), "speaker": speakers.get(key)}
+        return {"path": audio.strip('"'), **labels}
+
+    texts, speakers = ({key: value for _, key, value in beside(n)} for n in ("text", "utt2spk"))
+    listed = {key: (line, audio) for line, key, audio in pairs(text)}
+    segments = [(line, key, rest.split()) for line, key, rest in beside("segments")]
+    are_its_own = path.name == "wav.scp" or any(f[0] in listed for _, _, f in segments if f)
+    if not segments or not are_its_own:
+        yield from ((line, row(key, key, audio)) for line, key, audio in pairs(text))
+        return
+    for line, key, fields in segments:
+        here: dict[str, object] = {"file": path.with_name("segments")}
+        if len(fields) != 3:
+            yield line, here | {"problem": "expected an utterance, a recording, a start and an end"}
+        elif fields[0] not in listed:
+            yield line, here | {"problem": f"{path.name} has no recording {fields[0]}"}
+        elif (part := _kaldi_part(fields[1], fields[2])) is None:
+            yield line, here | {"problem": f"{fields[1]} to {fields[2]} is not a span of seconds"}
         else:
-            audio = audio.strip('"')
-            yield (
-                line,
-                {"path": audio, "id": key, "text": texts.get(key), "speaker": speakers.get(key)},
-            )
+            line, audio = listed[fields[0]]
+            yield line, row(key, fields[0], audio) | part
+
+
+def _kaldi_part(start: str, end: str) -> dict[str, float] | None:
+    first, last = _seconds(start), _seconds(end)
+    if first is not None and re.fullmatch(r"-1(\.0*)?", end):  # To the end of the recording.
+        return {"offset": first}
+    if first is None or last is None or last <= first:
+        return None
+    return {"offset": first, "duration": round(last - first, 6)}
 
 
 def _recording(row: Mapping[str, object], manifest: Path, line: int) -> Recording:
@@ -188,18 +220,21 @@ def _recording(row: Mapping[str, object], manifest: Path, line: int) -> Recordin
     audio, problem = row.get("path"), row.get("problem")
     if not problem and (not isinstance(audio, str) or not audio.strip() or "\0" in audio):
         problem = "no 'path' to a recording"
-    elif row.get("offset"):
-        problem = "'offset' is not supported; give each part a file of its own"
     elif "://" in str(audio):
         problem = f"{audio} is an address; download it first"
+    # Without an offset, a duration that cannot be read does no harm: the whole file is meant.
+    for name in ("offset", "duration") if cell("offset") else ():
+        if (written := cell(name)) and _seconds(written) is None:
+            problem = problem or f"'{name}' is {written[:40]!r}; give seconds, as in 90.5 or 1:30.5"
     if problem:
-        return Recording(manifest, problem=f"{manifest}, line {line}: {problem}")
+        return Recording(manifest, problem=f"{row.get('file', manifest)}, line {line}: {problem}")
     return Recording(
         _locate(str(audio).strip(), manifest.parent),
         cell("text"),
         cell("id") or None,
         _seconds(cell("duration")),
         cell("speaker") or None,
+        offset=_seconds(cell("offset")),
     )
 
 
@@ -211,9 +246,11 @@ def _locate(written: str, folder: Path) -> Path:
 
 
 def _seconds(cell: str | None) -> float | None:
-    """A duration is only a hint, so one that is not a plain number counts as missing."""
+    """From `90.5`, `90,5`, `1:30.5` or `0:01:30.5`."""
+    parts = (cell or "").replace(",", ".").split(":")
     try:
-        seconds = float((cell or "").replace(",", "."))
-    except ValueError:
+        numbers = [*map(int, parts[:-1]), float(parts[-1])]
+        seconds = float(sum(number * 60**i for i, number in enumerate(reversed(numbers))))
+    except (ValueError, OverflowError):
         return None
-    return seconds if math.isfinite(seconds) and seconds >= 0 else None
+    return seconds if len(parts) <= 3 and min(numbers) >= 0 and seconds < _MOST_SECONDS else None

@@ -10,7 +10,8 @@ from stapes.audio.files import AudioReader
 from stapes.audio.pauses import quietest_moment
 from stapes.audio.wav import RawFormat
 from stapes.batch.jobs import Job, Result
-from stapes.errors import AudioError
+from stapes.batch.recordings import end_of_listed
+from stapes.errors import StapesError
 
 # Cuts depend on the recording alone, so the words do not change with the number of cores.
 SHORTEST_PART = 60.0
@@ -19,26 +20,28 @@ _SEARCH_SECONDS = 12.0
 _PAUSE_SECONDS = 0.5
 
 
-def split(job: Job, raw: RawFormat | None = None) -> list[Job]:
+def split(job: Job, raw: RawFormat | None = None, track: int | None = None) -> list[Job]:
     """The job's parts, or the job itself if it is short or cannot seek."""
     if job.path is None or not job.path.is_file():
         return [job]
-    cuts = [0.0]
+    cuts = [job.start]
     try:
-        with AudioReader(job.path, raw=raw) as reader:
-            duration = reader.estimated_duration or 0.0
-            count = min(int(duration / SHORTEST_PART), MOST_PARTS)
+        with AudioReader(job.path, raw=raw, track=track, mix=True) as reader:
+            length = reader.estimated_duration or 0.0
+            end = job.end or end_of_listed(job.listed_duration, reader)[0] or length
+            duration = min(end, length) - job.start
+            count = min(int(duration / SHORTEST_PART), MOST_PARTS) if reader.can_seek else 1
             for number in range(1, count):
-                start = round(duration * number / count - _SEARCH_SECONDS / 2, 2)
+                start = round(job.start + duration * number / count - _SEARCH_SECONDS / 2, 2)
                 blocks = list(reader.blocks(_SEARCH_SECONDS, start, start + _SEARCH_SECONDS))
                 if not blocks:
                     break
                 samples = np.concatenate(blocks).mean(axis=1)
                 pause = quietest_moment(samples, reader.sample_rate, _PAUSE_SECONDS)
                 cuts.append(round(start + pause, 2))
-    except AudioError:
+    except StapesError:
         pass  # The last part takes the rest, and reports what is wrong with it.
-    ends = [*cuts[1:], None]
+    ends = [*cuts[1:], job.end]
     sizes = [b - a for a, b in pairwise(job.size * i // len(cuts) for i in range(len(cuts) + 1))]
     return [
         replace(job, start=start, end=end, size=size, parts=len(cuts))

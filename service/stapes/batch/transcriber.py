@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Self
 
 from stapes.audio.files import AudioReader
 from stapes.batch.jobs import FinalLog, Job, OnProgress, Result, Settings
+from stapes.batch.recordings import end_of_listed
 from stapes.engine import Engine
 from stapes.errors import ModelError, StapesError
 from stapes.events import Done, Failed, Final, Notice
@@ -34,7 +35,8 @@ class Transcriber:
         if self.recognizer.bundle.manifest.search["kind"] == "raw":
             raise ModelError(f"{self.recognizer.name} has no search, so it gives no words")
         # Options that the model cannot honour fail here, once, and not for each file.
-        self.recognizer.stream(settings.options, whole_file=True)
+        trial = self.recognizer.stream(settings.options, whole_file=True)
+        self.option_warnings = tuple(trial.warnings)
         self.refiner: Refiner | None = None
         if settings.refiner is not None:
             from stapes.enrich import refine
@@ -104,7 +106,7 @@ class _File:
     """One job on its way. It holds a few blocks of audio, however long the recording is."""
 
     def __init__(self, job: Job, owner: Transcriber) -> None:
-        self.result = Result(job, job.start)
+        self.result = Result(job, job.start, option_warnings=owner.option_warnings)
         self.finished = False
         self._job, self._owner = job, owner
         self._channels: list[_Channel] = []
@@ -126,7 +128,7 @@ class _File:
         if self.result.error or all(c.ended and not c.refining for c in self._channels):
             self.finished = True
             self.close()
-        heard = self.result.duration - self._job.start
+        heard = self.result.seconds
         share = 1.0 if self.finished else min(heard / self._length, 0.99) if self._length else 0.0
         before, self._reported = self._reported, int(share * self._job.size)
         return self._reported - before
@@ -136,11 +138,20 @@ class _File:
 
     def _open(self) -> None:
         job, settings = self._job, self._owner.settings
-        reader = AudioReader(job.path or sys.stdin.buffer, name="", raw=settings.raw)
+        reader = AudioReader(
+            job.path or sys.stdin.buffer,
+            name="",
+            raw=settings.raw,
+            track=settings.track,
+            mix=not settings.separate_channels and settings.options.channel is None,
+        )
         self._cleanup.enter_context(reader)
-        self._blocks = reader.blocks(_BLOCK_SECONDS, job.start, job.end)
+        listed_end, warnings = end_of_listed(job.listed_duration, reader)
+        reader.warnings += warnings
+        end = job.end or listed_end
+        self._blocks = reader.blocks(_BLOCK_SECONDS, job.start, end)
         self._sample_rate = reader.sample_rate
-        self._length = max((job.end or reader.estimated_duration or 0) - job.start, 0)
+        self._length = max((end or reader.estimated_duration or 0) - job.start, 0)
         self.result.warnings = reader.warnings
         refiner = self._owner.refiner
         for number in range(reader.channels) if settings.separate_channels else [None]:

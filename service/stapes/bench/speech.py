@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 
 from stapes import sample
 from stapes.audio import pcm
-from stapes.audio.files import read_audio
-from stapes.batch.manifests import read_manifest
+from stapes.batch.manifests import Recording, read_manifest
 from stapes.errors import OptionError
 from stapes.text.scoring import Score, score
 
@@ -43,17 +42,17 @@ class Tape:
         """About `seconds` of the manifests' recordings, or else the bundled sample."""
         if (length := sample_rate * message_ms // 1000) < 1:
             raise OptionError("a message must hold at least one sample")
-        listed = [(each.path, each.text) for path in manifests for each in read_manifest(path)]
+        listed = [each for path in manifests for each in read_manifest(path)]
         # Manifests are often sorted by speaker.
         order = np.random.default_rng(0).permutation(len(listed))
         messages: list[bytes] = []
         starts, texts = [], []
-        for path, text in [listed[index] for index in order] or [(sample.PATH, sample.TEXT)]:
-            samples = read_audio(path, sample_rate)
+        for each in [listed[index] for index in order] or [Recording(sample.PATH, sample.TEXT)]:
+            samples = each.read(sample_rate)
             pause = round(_PAUSE_SECONDS * sample_rate)
             padded = np.pad(samples, (0, pause + -(len(samples) + pause) % length))
             starts.append(len(messages))
-            texts.append(text)
+            texts.append(each.text)
             messages += [row.tobytes() for row in _encoded(padded, encoding).reshape(-1, length)]
             if len(messages) * length >= seconds * sample_rate:
                 break

@@ -3,6 +3,7 @@
 import argparse
 import io
 import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -37,6 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         add(f"--{name}s", metavar="FILE", help=f"a file of {name}s, one a line", **repeated)
     add("--hotword-boost", metavar="X", type=float, default=1.0, help="their strength (default: 1)")
     add("--endpoint-ms", metavar="N", type=int, help="the pause that ends an utterance")
+    add("--track", metavar="N", type=int, help="the sound track to read, counted from 0")
 
     add = parser.add_argument_group("headerless audio").add_argument
     add("--encoding", choices=list(pcm.SAMPLE_BYTES), metavar="NAME", help="%(choices)s")
@@ -79,6 +81,7 @@ def settings_from(options: argparse.Namespace) -> Settings:
         refine_options.refiner_arguments(options),
         stream,
         raw=options.encoding and RawFormat(stream.encoding, stream.sample_rate, stream.channels),
+        track=options.track,
     )
 
 
@@ -86,13 +89,14 @@ def transcribe_all(
     inputs: Mapping[int, Input], settings: Settings, options: argparse.Namespace
 ) -> Iterator[Result]:
     """A result for each input, as it finishes. Warnings and errors go to standard error."""
-    jobs = []
+    jobs, said = [], set[str]()
+    entries = Counter(item.label for item in inputs.values())
     for index, item in inputs.items():
         if item.recording.problem:
             report(item.recording.problem)
             yield Result(Job(index, None), error=item.recording.problem)
         else:
-            jobs.append(_job(index, item))
+            jobs.append(_job(index, item, entries[item.label]))
     if not jobs:
         return
     if settings.refiner:
@@ -108,7 +112,10 @@ def transcribe_all(
     ) as bar:
         for done, result in enumerate(rejoin(_run(jobs, settings, options, bar.update)), 1):
             bar.set_postfix_str(f"{done} of {len(jobs)} files", refresh=False)
-            label = inputs[result.job.index].label
+            label = inputs[result.job.index].title
+            for warning in (one for one in result.option_warnings if one not in said):
+                said.add(warning)
+                report(f"warning: {warning}")
             for warning in result.warnings:
                 report(f"warning: {label}: {warning}")
             if result.error:
@@ -131,19 +138,25 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
-def _job(index: int, item: Input) -> Job:
+def _job(index: int, item: Input, entries: int) -> Job:
+    """`entries` name this file, and share its size."""
     if item.is_standard_input:
         return Job(index, None)
+    recording, size = item.recording, 0
     with suppress(OSError):
-        return Job(index, item.recording.path, item.recording.path.stat().st_size)
-    return Job(index, item.recording.path)
+        size = recording.path.stat().st_size // entries
+    if recording.offset is None:
+        return Job(index, recording.path, size, listed_duration=recording.duration)
+    return Job(index, recording.path, size, recording.offset, recording.end)
 
 
 def _run(
     jobs: list[Job], settings: Settings, options: argparse.Namespace, on_progress: OnProgress
 ) -> Iterable[Result]:
     parts = (
-        part for job in jobs for part in (split(job, settings.raw) if options.split else [job])
+        part
+        for job in jobs
+        for part in (split(job, settings.raw, settings.track) if options.split else [job])
     )
     if options.ray:
         from stapes.cluster.data import run_on_ray

@@ -21,6 +21,7 @@ class _Scored:
     reference: str
     hypothesis: str
     score: Score
+    part: str | None
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,9 +44,9 @@ def run(options: argparse.Namespace) -> int:
             failures += 1
         else:
             hypotheses[result.job.index] = result.text
-            seconds += result.duration
+            seconds += result.seconds
     scored = [
-        _Scored(item.label, text, hypothesis, score(text, hypothesis))
+        _Scored(item.label, text, hypothesis, score(text, hypothesis), item.part)
         for item, hypothesis in zip(inputs, hypotheses, strict=True)
         if (text := item.recording.text) is not None
     ]
@@ -74,7 +75,7 @@ def _check_references(inputs: list[Input], manifest: Path) -> None:
             where = (
                 "a line in the file 'text' beside it" if manifest.suffix == ".scp" else "a 'text'"
             )
-            raise OptionError(f"{manifest}: {printable(item.label)} needs {where} to score against")
+            raise OptionError(f"{manifest}: {printable(item.title)} needs {where} to score against")
     if not usable:
         raise OptionError(inputs[0].recording.problem)
     if not any(normalise(item.recording.text or "") for item in usable):
@@ -93,7 +94,8 @@ def _errors_in_words(score: Score) -> str:
 def _print_worst(scored: list[_Scored], count: int) -> None:
     wrong = [one for one in scored if one.score.errors]
     for one in sorted(wrong, key=lambda one: (-one.score.errors, -one.score.rate))[:count]:
-        print(f"{printable(one.path)}: {_errors_in_words(one.score)}")
+        part = f" [{one.part}]" if one.part else ""
+        print(f"{printable(one.path)}{part}: {_errors_in_words(one.score)}")
         for said, heard in _aligned_lines(one, shutil.get_terminal_size().columns - 9):
             print(f"  said  {said}\n  heard {heard}\n")
 

@@ -29,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--speed", type=float, default=1.0, metavar="X", help="of the file; 0 does not wait")
     add("--hotword", action="append", default=[], metavar="TEXT", help="a word to favour")
     add("--endpoint-ms", type=int, metavar="MS", help="the pause that ends a line")
+    add("--track", type=int, metavar="N", help="the file's sound track, counted from 0")
     add("--plain", action="store_true", help="no capitals, full stops or digits")
     model_options.add_arguments(parser)
 
@@ -41,7 +42,8 @@ def run(options: argparse.Namespace) -> None:
     stop = threading.Event()
     with ExitStack() as cleanup:
         if options.file:
-            source = cleanup.enter_context(sources.recording(options.file, options.speed, stop))
+            played = sources.recording(options.file, options.speed, stop, options.track)
+            source = cleanup.enter_context(played)
         else:
             source = cleanup.enter_context(sources.microphone(options.microphone, stop))
             print("Listening. Ctrl-C stops.", file=sys.stderr)
@@ -77,6 +79,8 @@ def _stop_at_interrupt(stop: threading.Event, cleanup: ExitStack) -> None:
 
 
 def _recognise(stream: "Stream", pieces: Iterator[bytes]) -> Iterator[events.Event]:
+    for warning in stream.warnings:
+        _warn(warning)
     for piece in pieces:
         yield from stream.accept(piece)
     yield from stream.finish()
@@ -96,7 +100,14 @@ def _show(messages: Iterator[object]) -> None:
         elif isinstance(message, events.Final | client.Final):
             show_partial("")
             print(_printable(message.text), flush=True)
+        elif isinstance(message, client.Caution):
+            show_partial("")
+            _warn(message.message)
     show_partial("")
+
+
+def _warn(message: str) -> None:
+    print(f"stapes: warning: {_printable(message)}", file=sys.stderr)
 
 
 def _printable(text: str) -> str:

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from stapes.audio.files import read_audio
 from stapes.batch.manifests import Recording, read_manifest
 from stapes.bundle import Bundle
 from stapes.errors import AudioError, OptionError
@@ -142,7 +141,7 @@ def _recordings(
 ) -> Iterator[dataset.Recording]:
     for entry, words in zip(tqdm(entries, unit="file", disable=None), transcripts, strict=True):
         try:
-            samples = read_audio(entry.path, FEATURES.sample_rate)
+            samples = entry.read(FEATURES.sample_rate)
         except AudioError as error:
             skipped.append(str(error))
             continue

@@ -2,8 +2,9 @@
 
 import argparse
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 from tqdm import tqdm
@@ -16,6 +17,10 @@ from stapes.batch.outputs import OutputFolder
 from stapes.cli import batch_options
 from stapes.cli.batch_options import printable, report, transcribe_all
 from stapes.errors import OptionError
+
+_MOST_NAMED = 20
+# The mean over a recording's words; docs/batch.md has the measurement.
+_LOW_CONFIDENCE, _FEWEST_WORDS = 0.75, 8
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -47,23 +52,60 @@ def run(options: argparse.Namespace) -> int:
         options=settings.options.updated(format=readable),
         separate_channels=options.separate_channels,
     )
-    inputs = find_inputs(paths)
+    skipped: list[Path] = []
+    inputs = find_inputs(paths, skipped, headerless=settings.raw is not None)
+    if skipped:
+        report(f"warning: skipped as hidden or not known to be audio: {_listed(skipped)}")
     failures = (_write_files if options.output else _print)(inputs, settings, options)
     if failures and len(inputs) > 1:
         report(f"{failures} of {len(inputs)} recordings failed")
     return 1 if failures else 0
 
 
+def _listed(paths: list[Path]) -> str:
+    more = len(paths) - _MOST_NAMED
+    return ", ".join(map(str, paths[:_MOST_NAMED])) + (f" and {more} more" if more > 0 else "")
+
+
+def _transcribe(
+    inputs: Mapping[int, Input], settings: Settings, options: argparse.Namespace
+) -> Iterator[Result]:
+    """The results. After them, a hint if the embedded model was unsure of any."""
+    is_default = settings.recognizer["model"] is None and not settings.refiner
+    may_hint = is_default and not settings.options.phrases and not options.quiet
+    unsure = None
+    for result in transcribe_all(inputs, settings, options):
+        if may_hint and unsure is None and not result.error and _is_unsure(result):
+            unsure = inputs[result.job.index]
+        yield result
+    if unsure:
+        report(
+            f"the embedded model was unsure of {unsure.title}; "
+            "--model stapes-en-large is slower, and better on conversation"
+        )
+
+
+def _is_unsure(result: Result) -> bool:
+    count, total = 0, 0.0
+    for final in chain.from_iterable(result.channels):
+        count += len(final.words)
+        total += sum(word.confidence for word in final.words)
+    return count >= _FEWEST_WORDS and total < _LOW_CONFIDENCE * count
+
+
 def _write_files(inputs: list[Input], settings: Settings, options: argparse.Namespace) -> int:
     form = FORMATS[options.format]
-    folder = OutputFolder(options.output, form.suffix, inputs)
+    folder = OutputFolder(options.output, form.suffix, inputs, overwrite=options.overwrite)
+    if folder.unrelated:
+        kept = _listed(folder.unrelated)
+        report(f"outputs get other names than these files, which stapes did not write: {kept}")
     to_do = {
         i: item for i, item in enumerate(inputs) if options.overwrite or not folder.is_finished(i)
     }
     if (skipped := len(inputs) - len(to_do)) and not options.quiet:
         report(f"skipping {skipped} already in {options.output}; --overwrite does them again")
     failures = 0
-    for result in transcribe_all(to_do, settings, options):
+    for result in _transcribe(to_do, settings, options):
         index = result.job.index
         if result.error:
             failures += 1
@@ -82,14 +124,14 @@ def _print(inputs: list[Input], settings: Settings, options: argparse.Namespace)
         raise OptionError(f"the subtitles of {len(inputs)} recordings need --output DIR")
     batch_options.print_utf8()
     failures = 0
-    for result in _in_order(transcribe_all(dict(enumerate(inputs)), settings, options)):
+    for result in _in_order(_transcribe(dict(enumerate(inputs)), settings, options)):
         if result.error:
             failures += 1
             continue
         item = inputs[result.job.index]
         pieces = form.write(item, result)
         if options.format == "text" and len(inputs) > 1:
-            pieces = [f"{printable(item.label)}\t{line}\n" for line in "".join(pieces).splitlines()]
+            pieces = [f"{printable(item.title)}\t{line}\n" for line in "".join(pieces).splitlines()]
         with tqdm.external_write_mode():
             sys.stdout.writelines(pieces)
             sys.stdout.flush()

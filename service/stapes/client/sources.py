@@ -21,7 +21,9 @@ class Source:
 
 
 @contextmanager
-def recording(path: str, speed: float, stop: threading.Event) -> Iterator[Source]:
+def recording(
+    path: str, speed: float, stop: threading.Event, track: int | None = None
+) -> Iterator[Source]:
     """`-` is standard input. A speed of 0 does not wait."""
 
     def pieces() -> Iterator[bytes]:
@@ -37,7 +39,8 @@ def recording(path: str, speed: float, stop: threading.Event) -> Iterator[Source
         for warning in reader.warnings:
             print(f"stapes: {warning}", file=sys.stderr)
 
-    with AudioReader(sys.stdin.buffer if path == "-" else path, live=path == "-") as reader:
+    source = sys.stdin.buffer if path == "-" else path
+    with AudioReader(source, live=path == "-", track=track, mix=True) as reader:
         yield Source(pieces(), reader.sample_rate, reader.channels)
 
 

@@ -3,11 +3,13 @@
 import logging
 import os
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from stapes.audio.signatures import is_container
 from stapes.bundle import Bundle
 from stapes.enrich import chain_for
 from stapes.errors import OptionError, SnapshotError
@@ -121,18 +123,24 @@ class Recognizer:
         self,
         audio: str | os.PathLike[str] | bytes | IO[bytes] | NDArray[Any],
         options: StreamOptions | None = None,
+        *,
+        track: int | None = None,
         **changes: Any,
     ) -> Transcript:
         """A whole recording: a path, an open file, a file's bytes, or an array of samples.
 
-        Bytes are headerless audio if `options`, `encoding` or `sample_rate` is given.
+        Bytes without a header are samples if `options`, `encoding` or `sample_rate` is given.
+        `track` chooses among a file's sound tracks, counted from 0.
         """
         is_described = options is not None or bool({"encoding", "sample_rate"} & changes.keys())
         is_bytes = isinstance(audio, bytes | bytearray | memoryview)
         is_file = isinstance(audio, str | os.PathLike) or hasattr(audio, "read")
         source: Any = audio
-        if is_file or (is_bytes and not is_described):
-            return self._transcribe_file(bytes(source) if is_bytes else source, options, changes)
+        source = bytes(source) if is_bytes else source
+        if is_file or (is_bytes and (not is_described or is_container(source))):
+            return self._transcribe_file(source, options, changes, track)
+        if track:
+            raise OptionError(f"there is no sound track {track!r}; only a file can have several")
         shape: tuple[int, ...] = getattr(audio, "shape", ())
         if options is None and len(shape) == 2 and shape[1] <= 32:
             changes = {"channels": shape[1]} | changes
@@ -175,17 +183,18 @@ class Recognizer:
         return options.updated(**changes)
 
     def _transcribe_file(
-        self, source: Any, options: StreamOptions | None, changes: dict[str, Any]
+        self, source: Any, options: StreamOptions | None, changes: dict[str, Any], track: int | None
     ) -> Transcript:
         from stapes.audio.files import AudioReader
 
-        with AudioReader(source) as reader:
+        mix = changes.get("channel", getattr(options, "channel", None)) is None
+        with AudioReader(source, track=track, mix=mix) as reader:
             found = {"sample_rate": reader.sample_rate, "channels": reader.channels}
             settings = self._options(options, changes | found | {"encoding": "pcm_f32le"})
             transcript = self._transcribe_pieces(reader.blocks(), settings)
         for warning in reader.warnings:
             _log.warning("%s", warning)
-        return transcript
+        return replace(transcript, warnings=tuple(reader.warnings))
 
     def _transcribe_pieces(self, pieces: Iterable[Audio], options: StreamOptions) -> Transcript:
         refiner = self.refiner if self.refiner and self.refiner.wanted(options) else None

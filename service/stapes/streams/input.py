@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Self
 import msgspec
 import numpy as np
 
-from stapes.audio import pcm
+from stapes.audio import pcm, signatures
 from stapes.audio.resample import resampler
 from stapes.errors import AudioError, OptionError
 from stapes.events import Clip
@@ -96,6 +96,8 @@ class StreamInput:
             audio = bytes(audio)
         if self._spare:
             audio = self._spare + audio
+        elif not self.received and self._is_audio:
+            signatures.refuse_container(audio)
         count, extra = divmod(len(audio), self.sample_bytes)
         whole, spare = (audio[:-extra], audio[-extra:]) if extra else (audio, b"")
         if self._sent_as in pcm.FLOAT_TYPES:
