@@ -5,6 +5,8 @@ from typing import Annotated, TypeAlias
 import msgspec
 from msgspec import Meta, Struct
 
+from stapes.errors import StapesError
+
 Processed: TypeAlias = Annotated[float, Meta(description="Seconds of input that it rests on.")]
 
 
@@ -24,6 +26,10 @@ class KeepAlive(_Message, tag="keep_alive", frozen=True):
     """Keeps a stream open that has no audio to send."""
 
 
+class Sync(_Message, frozen=True):
+    """Asks to be told when the audio so far has been recognised."""
+
+
 class Save(_Message, tag="snapshot", frozen=True):
     """Asks for a snapshot now."""
 
@@ -34,7 +40,7 @@ class Resume(_Message, frozen=True):
     snapshot: str
 
 
-ClientMessage: TypeAlias = Flush | End | KeepAlive | Save | Resume
+ClientMessage: TypeAlias = Flush | End | KeepAlive | Sync | Save | Resume
 
 
 class Word(Struct, omit_defaults=True, frozen=True):
@@ -119,6 +125,12 @@ class Flushed(_Message, frozen=True):
     processed: Processed
 
 
+class Synced(_Message, frozen=True):
+    """Answers a sync, after all messages of the audio that came before it."""
+
+    processed: Processed
+
+
 class Snapshot(_Message, frozen=True):
     """The stream's state after `offset` bytes of audio and `flushes` flushes."""
 
@@ -146,6 +158,10 @@ class Error(_Message, frozen=True):
     code: str
     message: str
 
+    @classmethod
+    def of(cls, error: StapesError) -> "Error":
+        return cls(error.code, str(error).encode(errors="replace").decode())
+
 
 ServerMessage: TypeAlias = (
     Ready
@@ -156,6 +172,7 @@ ServerMessage: TypeAlias = (
     | SpeechEnd
     | Output
     | Flushed
+    | Synced
     | Snapshot
     | Caution
     | Done

@@ -10,8 +10,8 @@ from deepgram.types import ListenV1Response
 from websockets.exceptions import InvalidStatus
 
 from stapes.events import Final, SpeechEnd, Word
-from stapes.protocols.deepgram.listen import LiveReport
 from stapes.protocols.deepgram.options import read_query
+from stapes.protocols.deepgram.reports import LiveReport
 from support.dialects import KEY, converse, open_socket, pieces
 from support.recordings import encode, wav
 
@@ -178,7 +178,7 @@ def test_prerecorded_refusals(server, make_deepgram):
 
 
 def test_speech_that_ends_right_after_a_forced_cut_still_gets_speech_final(recognizer):
-    model = SimpleNamespace(name="any", fingerprint="0", recognizer=recognizer)
+    model = SimpleNamespace(name="any", fingerprint="0", language="en", recognizer=recognizer)
     asked = read_query([], SimpleNamespace(model=lambda name, or_default: model), live=True)
     report = LiveReport(asked, SimpleNamespace(id="0" * 32, model=model, channels=1))
 

@@ -160,7 +160,9 @@ def test_idle_clients_and_large_uploads(letters_folder):
     with Server("--model", letters_folder, "--wyoming-port", 0, *limits) as server:
         closing = converse(server, "/v1/listen")[1]
         assert (closing.code, closing.reason) == (1011, "NET-0001")
-        assert converse(server, "/v1/realtime")[0][-1]["error"]["code"] == "idle"
+        events, closing = converse(server, "/v1/realtime")  # after an `error`, LiveKit gives up
+        assert [event["type"] for event in events] == ["session.created"]
+        assert (closing.code, closing.reason) == (1001, "idle")
         assert "nothing came" in converse(server, "/")[1].reason
         assert ask_wyoming(server)[0].data["code"] == "idle"
         with httpx.Client(base_url=server.http, timeout=PATIENCE) as http:

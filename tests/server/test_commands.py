@@ -1,5 +1,4 @@
 import argparse
-import dataclasses
 import json
 import re
 import socket
@@ -25,7 +24,7 @@ def parse(*arguments):
 
 def test_every_setting_has_a_flag_and_a_variable():
     variables = set(re.findall(r"\[(STAPES_\w+)\]", parse()[0].format_help()))
-    assert len(variables) == len(dataclasses.fields(Settings))
+    assert len(variables) == len(Settings.__struct_fields__)
 
 
 def test_flags_outrank_variables(monkeypatch):

@@ -37,7 +37,7 @@ queries = st.lists(
     ),
     max_size=3,
 )
-TICKET = snapshots.Ticket("id", "model", "fingerprint", None, 10, 1, (2,), (b"state",))
+SNAPSHOT = snapshots.SessionSnapshot("id", "model", "fingerprint", None, 10, 1, (2,), (b"state",))
 
 
 @seeded
@@ -68,18 +68,18 @@ def test_queries(pairs):
 @seeded
 @given(st.integers(0, 90), st.integers(0, 5), st.text(max_size=4))
 def test_a_changed_snapshot_is_refused(start, length, replacement):
-    sealed = snapshots.seal(TICKET, b"secret")
+    signed = snapshots.sign(SNAPSHOT, b"secret")
     with contextlib.suppress(SnapshotError):
-        changed = sealed[:start] + replacement + sealed[start + length :]
-        assert snapshots.unseal(changed, b"secret") == TICKET
+        changed = signed[:start] + replacement + signed[start + length :]
+        assert snapshots.verify(changed, b"secret") == SNAPSHOT
 
 
 def test_a_snapshot_of_a_later_version_is_refused(monkeypatch):
     with monkeypatch.context() as later:
         later.setattr(snapshots, "VERSION", snapshots.VERSION + 1)
-        sealed = snapshots.seal(TICKET, b"secret")
+        signed = snapshots.sign(SNAPSHOT, b"secret")
     with pytest.raises(SnapshotError, match="upgrade"):
-        snapshots.unseal(sealed, b"secret")
+        snapshots.verify(signed, b"secret")
 
 
 @settings(seeded, max_examples=60)

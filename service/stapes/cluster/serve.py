@@ -8,15 +8,14 @@ import asyncio
 import secrets
 import shlex
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Annotated, Any, NoReturn
 
 import msgspec
 from ray import serve
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from stapes.cli import serve as serve_command
 from stapes.errors import OptionError
+from stapes.server import flags as server_flags
 from stapes.sessions.refusals import TooLarge
 from stapes.sessions.settings import MEBIBYTE, Settings
 
@@ -82,16 +81,18 @@ class _Parser(argparse.ArgumentParser):
 
 def _settings(flags: str) -> Settings:
     parser = _Parser(add_help=False)
-    serve_command.add_arguments(parser)
+    server_flags.add_arguments(parser)
     options = parser.parse_args(shlex.split(flags))
     for name in _RAYS_BUSINESS:
         if getattr(options, name) is not None:
             flag = "--" + name.replace("_", "-")
             raise OptionError(f"{flag} does not apply on Ray, which listens and starts processes")
-    settings = serve_command.settings_from(options)
+    settings = server_flags.settings_from(options)
     # One secret for all replicas, so that each can resume the streams of another.
     secret = settings.secret or secrets.token_hex()
-    return replace(settings, workers=1, threads=settings.threads or 1, secret=secret)
+    return msgspec.structs.replace(
+        settings, workers=1, threads=settings.threads or 1, secret=secret
+    )
 
 
 class _WaitingLimit:

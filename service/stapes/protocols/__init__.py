@@ -1,15 +1,23 @@
-"""Wire protocols, each a thin translation to and from `stapes.sessions.session`.
+"""Wire protocols: a `Dialect` for each, and the one driver that runs them all."""
 
-A listed module has a FastAPI `router`. It may have `refusal(error) -> Response`, which words
-any `StapesError` that reaches its routes or leaves them: a wrong key, a bad option, overload.
-"""
+import functools
+import importlib
+import pkgutil
 
-MODULES = (
-    "native.live",  # one a line
-    "openai.transcriptions",
-    "openai.realtime",
-    "deepgram.listen",
-    "vosk",
-    "sherpa_onnx",
-    "vosk_or_sherpa",
-)
+from stapes.protocols.dialect import Dialect
+
+
+@functools.cache
+def dialects() -> list[type[Dialect]]:
+    """Each dialect in this package that has a route, so a new one needs only its own file."""
+    found = {
+        value: None
+        for module in pkgutil.walk_packages(__path__, f"{__name__}.")
+        for value in vars(importlib.import_module(module.name)).values()
+        if isinstance(value, type) and issubclass(value, Dialect) and value.routes
+    }
+    return list(found)
+
+
+def protocol_names() -> list[str]:
+    return [dialect.protocol for dialect in dialects() if dialect.protocol]

@@ -1,48 +1,26 @@
 """What the protocols of other servers have in common."""
 
-import asyncio
+import logging
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 import msgspec
-from starlette.requests import HTTPConnection
-from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from stapes.errors import OptionError
 from stapes.events import Word
+from stapes.protocols.dialect import Audio, Commands, Request
+from stapes.sessions.logs import log
 from stapes.sessions.models import Model
-from stapes.sessions.refusals import BadMessage, Idle
-from stapes.sessions.service import service_of
+from stapes.sessions.refusals import BadMessage
 
 T = TypeVar("T")
 
 # Words have gaps between them, so a shorter pause would end an utterance inside a phrase.
 SHORTEST_PAUSE_MS = 300
 _LONGEST_WARNING = 1000
+_MOST_LISTED = 100
 _PIECE = 1 << 16
-
-
-async def receive(websocket: WebSocket) -> str | bytes:
-    received = await websocket.receive()
-    if received["type"] == "websocket.disconnect":
-        raise WebSocketDisconnect
-    audio: bytes | None = received.get("bytes")
-    return str(received["text"]) if audio is None else audio
-
-
-async def receive_in_time(websocket: WebSocket) -> str | bytes:
-    """For the time before a session is open and watches for idleness itself."""
-    patience = service_of(websocket).settings.idle_seconds
-    try:
-        async with asyncio.timeout(patience):
-            return await receive(websocket)
-    except TimeoutError:
-        raise Idle(f"nothing came for {patience:g} s") from None
-
-
-async def send_json(websocket: WebSocket, message: object) -> None:
-    await websocket.send_text(msgspec.json.encode(message).decode())
 
 
 def read_object(text: str | bytes) -> dict[str, Any]:
@@ -65,12 +43,23 @@ def shown(value: object) -> str:
 
 
 def no_effect(names: Iterable[str]) -> list[str]:
-    return [f"{name[:60]} has no effect on this server" for name in dict.fromkeys(names)]
+    listed = list(dict.fromkeys(names))[:_MOST_LISTED]
+    return [f"{name[:60]} has no effect on this server" for name in listed]
+
+
+def warning_text(warnings: Sequence[str]) -> str:
+    """Short, and safe in a header."""
+    return "; ".join(warnings).encode("unicode_escape").decode()[:_LONGEST_WARNING].strip()
 
 
 def warning_header(warnings: Sequence[str]) -> dict[str, str]:
-    text = "; ".join(warnings).encode("unicode_escape").decode()[:_LONGEST_WARNING].strip()
-    return {"X-Warning": text} if text else {}
+    return {"X-Warning": warning_text(warnings)} if warnings else {}
+
+
+def log_warnings(protocol: str, warnings: Sequence[str], event: str = "stream_warning") -> None:
+    """For a protocol that has no place for them."""
+    if warnings:
+        log(event, logging.WARNING, protocol=protocol, warnings=warning_text(warnings))
 
 
 def pause_ms(name: str, asked: int, warnings: list[str]) -> int:
@@ -79,20 +68,16 @@ def pause_ms(name: str, asked: int, warnings: list[str]) -> int:
     return max(asked, SHORTEST_PAUSE_MS)
 
 
-def refine(connection: HTTPConnection) -> bool | None:
+def refine(request: Request) -> bool | None:
     """`?refine=false` is how any client opts out of the second pass."""
-    text = connection.query_params.get("refine")
+    text = request.query.get("refine")
     return typed("refine", text, bool) if text else None
-
-
-def language_of(model: Model) -> str | None:
-    return model.recognizer.bundle.manifest.language
 
 
 def check_language(model: Model, asked: Sequence[str], warnings: list[str]) -> None:
     """Refuses unless the model's language is among those asked for, if any."""
     wanted = {_without_region(language) for language in asked if language}
-    spoken = language_of(model)
+    spoken = model.language
     if not wanted or (spoken and _without_region(spoken) in wanted):
         return
     if spoken is None or wanted & {"auto", "multi"}:
@@ -103,10 +88,10 @@ def check_language(model: Model, asked: Sequence[str], warnings: list[str]) -> N
     )
 
 
-def silence(size: int) -> Iterator[bytes]:
+def silence(size: int) -> Commands:
     """So many zero bytes, in pieces."""
     for start in range(0, size, _PIECE):
-        yield bytes(min(_PIECE, size - start))
+        yield Audio(bytes(min(_PIECE, size - start)))
 
 
 def bare(word: str) -> str:

@@ -1,83 +1,63 @@
-"""The websocket of sherpa-onnx's online server, at `WS /sherpa-onnx`."""
+"""The websocket of sherpa-onnx's online server."""
 
-import asyncio
-import contextlib
 from collections.abc import Sequence
 from typing import Any
 
-from fastapi import APIRouter, WebSocket
-
 from stapes.events import Done, Final, Partial, Word
 from stapes.protocols import compatibility
+from stapes.protocols.dialect import Audio, Close, Commands, Dialect, End, Open, Request, Send
+from stapes.sessions.options import SessionOptions
+from stapes.sessions.outbox import SessionEvent, StreamWarning
 from stapes.sessions.refusals import BadMessage
-from stapes.sessions.service import service_of
-from stapes.sessions.session import Session, SessionEvent, SessionOptions
+from stapes.sessions.service import Service
 from stapes.streams.options import StreamOptions
 
-router = APIRouter()
 
-_CLOSING_SECONDS = 2
+class SherpaOnnx(Dialect):
+    protocol = "sherpa_onnx"
+    routes = ("WS /sherpa-onnx",)
 
-
-@router.websocket("/sherpa-onnx")
-async def sherpa_onnx(websocket: WebSocket) -> None:
-    await websocket.accept()
-    await serve(websocket, await compatibility.receive_in_time(websocket))
-
-
-async def serve(websocket: WebSocket, first: str | bytes, silence: int = 0) -> None:
-    """`silence` counts the zero bytes that came before `first`."""
-    service, results = service_of(websocket), Results()
-    rate = service.model().recognizer.sample_rate
-    stream = StreamOptions(
-        encoding="pcm_f32le",
-        sample_rate=rate,
-        partial_words=True,
-        refine=compatibility.refine(websocket),
-    )
-    async with service.open(SessionOptions(protocol="sherpa_onnx", stream=stream)) as session:
-        session.feed(_read(websocket, session, first, silence))
-        async for _, event in session:
-            if result := results.after(event):
-                await compatibility.send_json(websocket, result)
-        await websocket.send_text("Done!")
-    # It is the client that closes, and some take the server's doing so for an error.
-    with contextlib.suppress(TimeoutError):
-        await asyncio.wait_for(compatibility.receive(websocket), _CLOSING_SECONDS)
-    await websocket.close()
-
-
-async def _read(websocket: WebSocket, session: Session, message: str | bytes, silence: int) -> None:
-    for piece in compatibility.silence(silence):
-        await session.send(piece)
-    while isinstance(message, bytes):
-        await session.send(message)
-        message = await compatibility.receive(websocket)
-    if message != "Done":
-        raise BadMessage("send float32 samples as binary messages, and then the text Done")
-
-
-class Results:
-    """Words a stream's events as segments. A token is a whole word."""
-
-    def __init__(self) -> None:
+    def __init__(self, request: Request, service: Service) -> None:
+        super().__init__(request, service)
+        self.silence = 0  # zero bytes that came before the first message
         self._segment, self._start = 0, 0.0
-        self._ended = False
+        self._is_open = self._has_ended = False
 
-    def after(self, event: SessionEvent) -> dict[str, Any] | None:
+    def receive(self, message: str | bytes) -> Commands:
+        if not self._is_open:
+            stream = StreamOptions(
+                encoding="pcm_f32le",
+                sample_rate=self.service.model().recognizer.sample_rate,
+                partial_words=True,
+                refine=compatibility.refine(self.request),
+            )
+            yield Open(SessionOptions(protocol=self.protocol, stream=stream))
+            self._is_open = True
+            yield from compatibility.silence(self.silence)
+        if isinstance(message, bytes):
+            yield Audio(message)
+        elif message == "Done":
+            yield End()
+            yield Send("Done!")
+            yield Close(wait=2)  # some clients take the server's closing first for an error
+        else:
+            raise BadMessage("send float32 samples as binary messages, and then the text Done")
+
+    def messages(self, channel: int, event: SessionEvent) -> Commands:
         match event:
             case Partial():
-                return self.result(event.words)
+                yield Send(self.result(event.words))
             case Final():
-                self._ended = event.reason == "end"
-                result = self.result(event.words) | {"is_final": True, "is_eof": self._ended}
+                self._has_ended = event.reason == "end"
+                yield Send(self.result(event.words) | {"is_final": True, "is_eof": self._has_ended})
                 self._segment, self._start = self._segment + 1, event.end
-                return result
-            case Done() if not self._ended:
-                return self.result(()) | {"is_final": True, "is_eof": True}
-        return None
+            case Done() if not self._has_ended:
+                yield Send(self.result(()) | {"is_final": True, "is_eof": True})
+            case StreamWarning():
+                compatibility.log_warnings(self.protocol, [event.message])
 
     def result(self, words: Sequence[Word]) -> dict[str, Any]:
+        """A token is a whole word."""
         return {
             "text": " ".join(word.word for word in words),
             "tokens": [" " + word.word for word in words],

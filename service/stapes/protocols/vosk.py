@@ -1,110 +1,104 @@
-"""The websocket of vosk-server, at `WS /vosk`. Each binary message gets exactly one reply."""
+"""The websocket of vosk-server. Each binary message gets exactly one reply."""
 
 from typing import Any
 
-from fastapi import APIRouter, WebSocket
-
 from stapes.events import Done, Final, Flushed, Partial, Synced
 from stapes.protocols import compatibility
-from stapes.sessions.refusals import BadMessage
-from stapes.sessions.service import service_of
-from stapes.sessions.session import Caution, Session, SessionEvent, SessionOptions
+from stapes.protocols.compatibility import typed
+from stapes.protocols.dialect import (
+    Audio,
+    Close,
+    Commands,
+    Dialect,
+    End,
+    Flush,
+    Open,
+    Request,
+    Send,
+    Sync,
+)
+from stapes.sessions.options import SessionOptions
+from stapes.sessions.outbox import SessionEvent, StreamWarning
+from stapes.sessions.refusals import BadMessage, TooLarge
+from stapes.sessions.service import Service
 from stapes.streams.options import StreamOptions
 
-router = APIRouter()
-
 _KNOWN = ("sample_rate", "words", "max_alternatives", "phrase_list", "model")
+_MOST_CONFIGS = 16
 
 
-@router.websocket("/vosk")
-async def vosk(websocket: WebSocket) -> None:
-    await websocket.accept()
-    await serve(websocket, await compatibility.receive_in_time(websocket))
+class Vosk(Dialect):
+    protocol = "vosk"
+    routes = ("WS /vosk",)
 
-
-async def serve(websocket: WebSocket, first: str | bytes, silence: int = 0) -> None:
-    """`silence` counts the zero bytes that came, and were answered, before `first`."""
-    config: dict[str, Any] = {}
-    while isinstance(first, str) and "config" in (request := compatibility.read_object(first)):
-        config |= compatibility.typed("config", request["config"], dict[str, Any])
-        first = await compatibility.receive_in_time(websocket)
-    options = read_config(config, compatibility.refine(websocket))
-    replies = Replies(
-        with_alternatives=options.stream.alternatives > 0,
-        with_words=compatibility.typed("words", config.get("words", True), bool),
-        warnings=compatibility.no_effect(name for name in config if name not in _KNOWN),
-    )
-    async with service_of(websocket).open(options) as session:
-        session.feed(_read(websocket, session, config, first, silence))
-        async for _, event in session:
-            if reply := replies.after(event):
-                await compatibility.send_json(websocket, reply)
-    await websocket.close()
-
-
-def read_config(config: dict[str, Any], refine: bool | None) -> SessionOptions:
-    phrases = compatibility.typed("phrase_list", config.get("phrase_list") or [], list[str])
-    stream = StreamOptions().updated(
-        sample_rate=compatibility.typed("sample_rate", config.get("sample_rate", 8000), float),
-        alternatives=compatibility.typed(
-            "max_alternatives", config.get("max_alternatives") or 0, int
-        ),
-        phrases=[phrase for phrase in phrases if phrase != "[unk]"],
-        refine=refine,
-    )
-    # To Vosk this is a path on the server. Here it can only name a model that is loaded.
-    model = compatibility.typed("model", config.get("model") or "", str)
-    return SessionOptions(protocol="vosk", stream=stream, model=model, any_model=True)
-
-
-async def _read(
-    websocket: WebSocket,
-    session: Session,
-    config: dict[str, Any],
-    message: str | bytes,
-    silence: int,
-) -> None:
-    for piece in compatibility.silence(silence):
-        await session.send(piece)
-    while True:
-        session.touch()
-        if isinstance(message, bytes):
-            await session.send(message)
-            await session.sync()
-        elif "eof" in (request := compatibility.read_object(message)):
-            return
-        elif "reset" in request:
-            await session.flush()
-        elif "config" not in request:
-            raise BadMessage('send binary audio, {"config": {...}}, {"reset": 1} or {"eof": 1}')
-        elif config | compatibility.typed("config", request["config"], dict[str, Any]) != config:
-            raise BadMessage("the config cannot change once audio has been sent")
-        message = await compatibility.receive(websocket)
-
-
-class Replies:
-    """Gathers a stream's events until one of them completes a client's message."""
-
-    def __init__(self, *, with_words: bool, with_alternatives: bool, warnings: list[str]) -> None:
-        self._with_words, self._with_alternatives = with_words, with_alternatives
-        self._warnings = warnings
-        self._finals: list[Final] = []
+    def __init__(self, request: Request, service: Service) -> None:
+        super().__init__(request, service)
+        self.silence = 0  # zero bytes that came, and were answered, before the first message
+        self._config: dict[str, Any] = {}
+        self._configs = 0
+        self._is_open = False
+        self._warnings: list[str] = []
+        self._finals: list[Final] = []  # since the last reply
         self._partial = ""
 
-    def after(self, event: SessionEvent) -> dict[str, Any] | None:
+    def receive(self, message: str | bytes) -> Commands:
+        request = compatibility.read_object(message) if isinstance(message, str) else {}
+        if "config" in request:
+            return self._configure(typed("config", request["config"], dict[str, Any]))
+        if not self._is_open:
+            yield Open(self._read_config())
+            self._is_open = True
+            yield from compatibility.silence(self.silence)
+        if isinstance(message, bytes):
+            yield Audio(message)
+            yield Sync()
+        elif "eof" in request:
+            yield End()
+            yield Close()
+        elif "reset" in request:
+            yield Flush()
+        else:
+            raise BadMessage('send binary audio, {"config": {...}}, {"reset": 1} or {"eof": 1}')
+
+    def messages(self, channel: int, event: SessionEvent) -> Commands:
+        """Gathers events until one of them completes a client's message."""
         match event:
             case Partial():
                 self._partial = event.text
             case Final():
                 self._finals.append(event)
                 self._partial = ""
-            case Caution():
+            case StreamWarning():
                 self._warnings.append(event.message)
             case Synced() if not self._finals:
-                return self._warned({"partial": self._partial})
+                yield Send(self._warned({"partial": self._partial}))
             case Synced() | Flushed() | Done():
-                return self._warned(self._result())
-        return None
+                yield Send(self._warned(self._result()))
+
+    def _configure(self, config: dict[str, Any]) -> None:
+        if self._is_open and self._config | config != self._config:
+            raise BadMessage("the config cannot change once audio has been sent")
+        if not self._is_open:
+            self._configs += 1
+            if self._configs > _MOST_CONFIGS:
+                raise TooLarge(f"at most {_MOST_CONFIGS} config messages may precede the audio")
+            self._config |= config
+
+    def _read_config(self) -> SessionOptions:
+        config = self._config
+        phrases = typed("phrase_list", config.get("phrase_list") or [], list[str])
+        stream = StreamOptions().updated(
+            sample_rate=typed("sample_rate", config.get("sample_rate", 8000), float),
+            alternatives=typed("max_alternatives", config.get("max_alternatives") or 0, int),
+            phrases=[phrase for phrase in phrases if phrase != "[unk]"],
+            refine=compatibility.refine(self.request),
+        )
+        self._with_alternatives = stream.alternatives > 0
+        self._with_words = typed("words", config.get("words", True), bool)
+        self._warnings += compatibility.no_effect(name for name in config if name not in _KNOWN)
+        # To Vosk this is a path on the server. Here it can only name a model that is loaded.
+        model = typed("model", config.get("model") or "", str)
+        return SessionOptions(protocol=self.protocol, stream=stream, model=model, any_model=True)
 
     def _result(self) -> dict[str, Any]:
         """A long message can hold several utterances, and still gets one reply."""

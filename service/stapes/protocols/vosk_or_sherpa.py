@@ -1,26 +1,36 @@
 """`WS /`, where the clients of Vosk and sherpa-onnx both arrive, as neither names a path."""
 
 import numpy as np
-from fastapi import APIRouter, WebSocket
 
-from stapes.protocols import compatibility, sherpa_onnx, vosk
+from stapes.protocols.dialect import Commands, Dialect, Request, Send
+from stapes.protocols.sherpa_onnx import SherpaOnnx
+from stapes.protocols.vosk import Vosk
+from stapes.sessions.outbox import SessionEvent
+from stapes.sessions.service import Service
 
-router = APIRouter()
 
+class VoskOrSherpa(Dialect):
+    routes = ("WS /",)
 
-@router.websocket("/")
-async def pathless(websocket: WebSocket) -> None:
-    await websocket.accept()
-    message, silence = await compatibility.receive_in_time(websocket), 0
-    # Zeros look the same in both, so they get a reply that either client can read.
-    while isinstance(message, bytes) and message.count(0) == len(message):
-        silence += len(message)
-        await compatibility.send_json(
-            websocket, {"partial": "", **sherpa_onnx.Results().result(())}
-        )
-        message = await compatibility.receive_in_time(websocket)
-    is_sherpa = message == "Done" if isinstance(message, str) else is_float_audio(message)
-    await (sherpa_onnx if is_sherpa else vosk).serve(websocket, message, silence)
+    def __init__(self, request: Request, service: Service) -> None:
+        super().__init__(request, service)
+        self._vosk, self._sherpa = Vosk(request, service), SherpaOnnx(request, service)
+        self._chosen: Dialect | None = None
+
+    def receive(self, message: str | bytes) -> Commands:
+        if not self._chosen:
+            # Zeros look the same in both, so they get a reply that either client can read.
+            if isinstance(message, bytes) and message.count(0) == len(message):
+                self._vosk.silence = self._sherpa.silence = self._vosk.silence + len(message)
+                yield Send({"partial": "", **self._sherpa.result(())})
+                return
+            is_sherpa = message == "Done" if isinstance(message, str) else is_float_audio(message)
+            self._chosen = self._sherpa if is_sherpa else self._vosk
+        yield from self._chosen.receive(message)
+
+    def messages(self, channel: int, event: SessionEvent) -> Commands:
+        assert self._chosen is not None
+        return self._chosen.messages(channel, event)
 
 
 def is_float_audio(audio: bytes) -> bool:

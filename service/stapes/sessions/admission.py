@@ -13,12 +13,13 @@ from collections.abc import Callable
 from stapes.sessions.logs import log
 from stapes.sessions.refusals import Busy
 
-_WINDOW = 0.4  # seconds; long enough for a newcomer's first steps to show
+_USUAL_CHUNK = 0.16  # seconds; the lag limit holds for steps up to this long, and grows with longer
+_WINDOW_CHUNKS = 2.5  # long enough for a newcomer's first steps to show
 _LONGEST_WAIT = 4.0
-_CALM_DOWN = 2.0  # how long one bad window keeps newcomers out
-_FULL = 0.85  # the share of processor time to fill
-_BRIM = 0.95  # and to creep up to, one stream at a time
-_CAREFUL = 0.6  # the share from which to go slowly
+_LEAST_CALM_DOWN = 2.0  # seconds for which one bad window keeps newcomers out
+_CPU_TARGET = 0.85  # the share of processor time to fill
+_CPU_CEILING = 0.95  # and to creep up to, one stream at a time
+_CPU_SLOW_DOWN = 0.6  # the share from which to go slowly
 _ALWAYS_ADMITTED = 4  # so that a machine that is busy with other things still serves
 
 
@@ -30,17 +31,24 @@ class LoadMeter:
         audio_per_cpu_second: float,
         clock: Callable[[], float] = time.monotonic,
         cpu_clock: Callable[[], float] = time.process_time,
+        longest_chunk: float = _USUAL_CHUNK,
     ) -> None:
+        """A stream of `cost` 1 runs at `audio_per_cpu_second`; one of cost 2 at half that."""
         self.streams = 0
+        self._cost = 0.0  # of all open streams
+        self._window = _WINDOW_CHUNKS * max(longest_chunk, _USUAL_CHUNK)
+        self._calm_down = max(_LEAST_CALM_DOWN, 2 * self._window)
+        # A long step keeps the others waiting for longer, with no more load than a short one.
+        max_lag *= max(longest_chunk / _USUAL_CHUNK, 1)
         self._max_lag, self._cores, self._speed = max_lag, cores, audio_per_cpu_second
         self._clock, self._cpu_clock = clock, cpu_clock
-        self._quota = _FULL * cores * audio_per_cpu_second
+        self._quota = _CPU_TARGET * cores * audio_per_cpu_second
         self._saturated = False
         self._lagging_until = 0.0
         self._begin_window()
 
-    def record_batch(self, size: int, audio_seconds: float, waited: float) -> None:
-        self._audio += audio_seconds
+    def record_batch(self, size: int, audio_seconds: float, waited: float, cost: float = 1) -> None:
+        self._audio += audio_seconds * cost
         self._waited += waited * size
         self._steps += size
 
@@ -50,7 +58,7 @@ class LoadMeter:
         self._wake_ups += 1
         self._close_window_if_due()
 
-    def try_admit(self) -> bool:
+    def try_admit(self, cost: float = 1) -> bool:
         """False means that the next window will tell. Raises `Busy` if that is hopeless."""
         self._close_window_if_due()
         if self._max_lag and self.streams >= _ALWAYS_ADMITTED:
@@ -58,20 +66,22 @@ class LoadMeter:
                 raise _busy()
             if self._quota < 1:
                 return False
-        self._quota -= 1
+        self._quota -= cost
+        self._cost += cost
         self.streams += 1
         return True
 
-    async def admit(self) -> None:
+    async def admit(self, cost: float) -> None:
         deadline = self._clock() + _LONGEST_WAIT
-        while not self.try_admit():
+        while not self.try_admit(cost):
             if self._clock() > deadline:
                 raise _busy()
-            await asyncio.sleep(max(self._began + _WINDOW - self._clock(), 0) + 0.002)
+            await asyncio.sleep(max(self._began + self._window - self._clock(), 0) + 0.002)
 
-    def release(self) -> None:
+    def release(self, cost: float) -> None:
         self.streams -= 1
-        self._quota += 1
+        self._cost -= cost
+        self._quota += cost
 
     def _begin_window(self) -> None:
         self._began, self._cpu_began = self._clock(), self._cpu_clock()
@@ -80,24 +90,24 @@ class LoadMeter:
 
     def _close_window_if_due(self) -> None:
         now = self._clock()
-        if (elapsed := now - self._began) < _WINDOW:
+        if (elapsed := now - self._began) < self._window:
             return
         cpu = self._cpu_clock() - self._cpu_began
         lag = self._waited / max(self._steps, 1) + self._loop_delay / max(self._wake_ups, 1)
         if self._audio >= elapsed * _ALWAYS_ADMITTED and cpu > 0:
             self._speed = self._audio / cpu
-        if lag > self._max_lag and elapsed < _CALM_DOWN:
-            self._lagging_until = now + _CALM_DOWN
+        if lag > self._max_lag and elapsed < self._calm_down:
+            self._lagging_until = now + self._calm_down
         busy = cpu / elapsed / self._cores
-        self._saturated = busy >= _FULL
+        self._saturated = busy >= _CPU_TARGET
         self._quota = max(
-            _FULL * self._cores * self._speed - self.streams,  # sees past uploads, which yield
-            self.streams * (_FULL - busy),  # sees past streams that are open and silent
+            _CPU_TARGET * self._cores * self._speed - self._cost,  # sees past uploads, which yield
+            self._cost * (_CPU_TARGET - busy),  # sees past streams that are open and silent
         )
-        if busy > _CAREFUL:
+        if busy > _CPU_SLOW_DOWN:
             # Lag stays small until just before the edge, so its first rise is the warning.
             self._quota = 0 if lag > self._max_lag / 5 else self._quota / 2
-        if lag < self._max_lag / 10 and busy < _BRIM:
+        if lag < self._max_lag / 10 and busy < _CPU_CEILING:
             self._quota = max(self._quota, 1)  # batches grow, so a busy core still has room
         figures = {"lag": lag, "cpu": cpu / elapsed, "speed": self._speed, "quota": self._quota}
         rounded = {name: round(value, 3) for name, value in figures.items()}

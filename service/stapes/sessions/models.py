@@ -1,57 +1,73 @@
 """The models that a server has loaded, each with its own engine."""
 
+import functools
+import math
 import re
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from stapes.audio.pcm import SAMPLE_BYTES
 from stapes.engine import Engine
 from stapes.errors import OptionError
 from stapes.recognizer import Recognizer
 from stapes.runtime.cpus import available_cpus
+from stapes.sessions.metrics import Metrics, ModelMetrics
 from stapes.sessions.refusals import UnknownModel
 from stapes.sessions.settings import Settings
+from stapes.streams.options import StreamOptions
 
-_WARM_UP_SECONDS = 1.0
+if TYPE_CHECKING:
+    from stapes.enrich.refine import Refiner
+
 _THREADS = 4  # beyond this they wait for Python's lock, and more workers are the cure
 
 
 class Model:
     def __init__(
-        self, name: str, recognizer: Recognizer, on_batch: Callable[[int, float, float], None]
+        self,
+        name: str,
+        source: str,
+        recognizer: Recognizer,
+        metrics: ModelMetrics,
+        on_batch: Callable[["Model", int, float], None],
     ) -> None:
-        self.name, self.recognizer = name, recognizer
+        self.name, self.source, self.recognizer, self.metrics = name, source, recognizer, metrics
         self.fingerprint = recognizer.bundle.fingerprint
+        self.language = recognizer.bundle.manifest.language
         self.loaded_at = int(time.time())
-        manifest, chunk = recognizer.bundle.manifest, recognizer.chunk_seconds
-        self.feature_bytes_per_second = 4 * manifest.feature_size * manifest.chunk_frames / chunk
+        self.speed = self._warm_up()  # in seconds of audio for a second of processor time
         # A fused step runs on one thread, so more threads mean more batches at once.
         workers = recognizer.threads if recognizer.kernel.startswith("fused") else 1
-        self.engine = Engine(
-            recognizer, workers, on_batch=lambda size, waited: on_batch(size, size * chunk, waited)
-        )
+        self.engine = Engine(recognizer, workers, on_batch=functools.partial(on_batch, self))
 
-    def warm_up(self) -> float:
-        """Runs one stream, and gives the seconds of audio that it took per second of CPU."""
-        if not self.recognizer.can_stream:
-            return 1.0
-        try:
-            stream = self.recognizer.stream(encoding="pcm_f32le")
-        except OptionError:  # it takes features, not audio
-            return 1.0
-        hiss = np.sin(np.arange(16000 * _WARM_UP_SECONDS, dtype=np.float32) ** 2) / 100
-        stream.accept(hiss)
-        began = time.process_time()
-        stream.accept(hiss)
-        return _WARM_UP_SECONDS / max(time.process_time() - began, 0.01)
+    def bytes_per_second(self, options: StreamOptions) -> float:
+        if options.encoding in SAMPLE_BYTES:
+            return SAMPLE_BYTES[options.encoding] * options.channels * options.sample_rate
+        manifest = self.recognizer.bundle.manifest
+        return 4 * manifest.feature_size * manifest.chunk_frames / self.recognizer.chunk_seconds
 
     def describe(self) -> dict[str, Any]:
         """With the fields that OpenAI's clients expect of a model."""
         listing = {"id": self.name, "object": "model", "created": self.loaded_at}
         return {**self.recognizer.describe(), **listing, "owned_by": "stapes", "name": self.name}
+
+    def _warm_up(self) -> float | None:
+        """None for a model that cannot stream, or takes features and not audio."""
+        try:
+            stream = self.recognizer.stream(encoding="pcm_f32le")
+        except OptionError:
+            return None
+        chunk = self.recognizer.chunk_seconds
+        seconds = chunk * math.ceil(1 / chunk)  # whole steps, however long they are
+        hiss = np.sin(np.arange(round(16000 * seconds), dtype=np.float32) ** 2) / 100
+        stream.accept(hiss)
+        began = time.process_time()
+        stream.accept(hiss)
+        return seconds / max(time.process_time() - began, 0.01)
 
 
 def worker_count(settings: Settings) -> int:
@@ -63,11 +79,11 @@ def threads_per_worker(settings: Settings) -> int:
 
 
 def load_models(
-    settings: Settings, on_batch: Callable[[int, float, float], None]
+    settings: Settings, metrics: Metrics, on_batch: Callable[[Model, int, float], None]
 ) -> dict[str, Model]:
     """By name; the first is the default."""
-    recognizers: dict[str, Recognizer] = {}
-    for entry in settings.models or ("embedded",):
+    models: dict[str, Model] = {}
+    for entry, its_metrics in zip(settings.models or ["embedded"], metrics.by_model, strict=True):
         named = None if Path(entry).exists() else re.fullmatch(r"([\w.-]+)=(.+)", entry)
         source = named[2] if named else entry
         recognizer = Recognizer(
@@ -78,15 +94,34 @@ def load_models(
             kernel=settings.kernel,
         )
         name = named[1] if named else recognizer.name
-        if name in recognizers:
+        if name in models:
             raise OptionError(f"two models are named {name}; give one as --model OTHER={source}")
-        recognizers[name] = recognizer
-    return {name: Model(name, recognizer, on_batch) for name, recognizer in recognizers.items()}
+        models[name] = Model(name, source, recognizer, its_metrics, on_batch)
+    return models
+
+
+def load_refiner(settings: Settings) -> "Refiner | None":
+    if not settings.refine:
+        return None
+    from stapes.enrich.refine import Refiner
+
+    return Refiner(
+        settings.refine,
+        device=settings.device,
+        threads=settings.refine_threads,
+        language=settings.refine_language,
+        queue=settings.refine_queue,
+    )
 
 
 def choose_model(models: dict[str, Model], name: str | None, *, or_default: bool) -> Model:
+    """A model answers to its name, to what it was loaded by, and to the last part of that."""
     if name in models:
         return models[name]
+    for alias in (lambda source: source, lambda source: Path(source).name):
+        for model in models.values():
+            if name and name == alias(model.source):
+                return model
     if not name or or_default:
         return next(iter(models.values()))
     raise UnknownModel(f"there is no model {name[:80]!r} here; choose from {', '.join(models)}")

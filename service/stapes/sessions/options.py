@@ -11,12 +11,13 @@ MAX_TAG_CHARACTERS = 256
 @dataclass(frozen=True, kw_only=True)
 class SessionOptions:
     protocol: str  # for logs and metrics
+    live: bool = True  # a whole recording is not, and yields to the streams that are
     stream: StreamOptions = field(default_factory=StreamOptions)
     model: str | None = None
     any_model: bool = False  # an unknown name gets the default model
     container: bool = False  # the bytes say their own format
     split_channels: bool = False
-    resumable: bool = False  # give `Snapshot` events
+    resumable: bool = False  # give `SignedSnapshot` events
     snapshot: str | None = None  # continue from this; it overrides the other options
     tag: str | None = None  # the caller's own name for the stream, for logs
 

@@ -5,77 +5,95 @@ import contextlib
 import logging
 import secrets
 import time
-from collections.abc import AsyncIterable, AsyncIterator, Callable
-from dataclasses import dataclass, field
-from typing import IO, Self
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
-import numpy as np
-from starlette.requests import HTTPConnection
-
-from stapes.cli.refine_options import load_refiner
-from stapes.errors import SnapshotError, StapesError
-from stapes.events import Done, Final, Output, Transcript
+from stapes.errors import OptionError, SnapshotError, StapesError
 from stapes.sessions import snapshots
 from stapes.sessions.admission import LoadMeter
 from stapes.sessions.logs import log
 from stapes.sessions.metrics import Metrics
-from stapes.sessions.models import Model, choose_model, load_models, threads_per_worker
-from stapes.sessions.outbox import Courier
+from stapes.sessions.models import (
+    Model,
+    choose_model,
+    load_models,
+    load_refiner,
+    threads_per_worker,
+)
+from stapes.sessions.options import SessionOptions
 from stapes.sessions.refusals import Busy, Restarting
-from stapes.sessions.session import Session, SessionOptions
-from stapes.sessions.settings import Settings
+from stapes.sessions.session import Context, Session, State
+from stapes.sessions.settings import MEBIBYTE, Settings
+from stapes.streams.options import StreamOptions
+from stapes.streams.stream import Stream
 
 _LAST_WORDS_SECONDS = 3.0
+_FEW_PHRASES = 100
+_MOST_CHANNELS = 32
+_SNAPSHOT_BESIDES_STATE = 32 * MEBIBYTE  # for options, searches and the second pass's audio
 
 
 @dataclass(frozen=True)
 class Shared:
     """What the workers of one server have in common."""
 
-    metrics: Metrics = field(default_factory=Metrics)
+    metrics: Metrics
     own_secret: bytes = field(default_factory=secrets.token_bytes, repr=False)
 
-
-@dataclass(frozen=True)
-class Upload:
-    """The result for a whole recording. Utterances are in order of time, over all channels."""
-
-    id: str
-    model: str
-    transcript: Transcript
-    channels: int  # how many were recognised apart
-    warnings: tuple[str, ...]
-
-
-def service_of(connection: HTTPConnection) -> "Service":
-    service: Service = connection.app.state.service
-    return service
+    @classmethod
+    def of(cls, settings: Settings, workers: int = 1, protocols: Sequence[str] = ()) -> Self:
+        return cls(Metrics(workers, len(settings.models) or 1, protocols))
 
 
 class Service:
     """Loads the models when made, and serves inside `async with`."""
 
     def __init__(self, settings: Settings, shared: Shared | None = None) -> None:
-        shared = shared or Shared()
+        shared = shared or Shared.of(settings)
         self.settings, self.metrics = settings, shared.metrics
-        self.secret = settings.secret.encode() if settings.secret else shared.own_secret
         self.draining = False
-        self.models = load_models(settings, self._after_batch)
+        self.models = load_models(settings, self.metrics, self._after_batch)
         self.refiner = load_refiner(settings)
-        threads = threads_per_worker(settings)
-        speed, *_ = (model.warm_up() for model in self.models.values())
-        # Python's share of the work runs on one core however many threads there are.
-        self._load = LoadMeter(settings.max_lag_ms / 1000, min(threads, 2), speed)
-        self._sessions: set[Session] = set()
+        self._secret = settings.secret.encode() if settings.secret else shared.own_secret
+        state = max(model.describe()["state_bytes"] for model in self.models.values())
+        self.largest_snapshot: int = _SNAPSHOT_BESIDES_STATE + _MOST_CHANNELS * state * 4 // 3
+
+        live = [model for model in self.models.values() if model.speed]
+        self._fastest = max((model.speed or 0 for model in live), default=1.0)
+        self._load = LoadMeter(
+            settings.max_lag_ms / 1000,
+            min(threads_per_worker(settings), 2),  # Python's share of the work has one core
+            self._fastest,
+            longest_chunk=max((model.recognizer.chunk_seconds for model in live), default=0),
+        )
+        # Each kind of slow work has its own threads, so that none queues behind another.
+        self.live_decoders = ThreadPoolExecutor(8, "stapes-live-decoding")
+        self.upload_decoders = ThreadPoolExecutor(4, "stapes-upload-decoding")
+        self._short_set_ups = ThreadPoolExecutor(2, "stapes-set-up")
+        self._long_set_ups = ThreadPoolExecutor(1, "stapes-long-set-up")
+        self._sessions: dict[Session, tuple[float, Callable[[], None]]] = {}
         self._all_closed = asyncio.Event()
 
     async def __aenter__(self) -> Self:
-        self.courier = Courier(self._load.record_wake_up)
+        self._context = Context(
+            settings=self.settings,
+            metrics=self.metrics,
+            secret=self._secret,
+            largest_snapshot=self.largest_snapshot,
+            refiner=self.refiner,
+            post=_LoopCalls(self._load.record_wake_up).post,
+        )
         self.metrics.workers.add(1)
         return self
 
     async def __aexit__(self, *exception: object) -> None:
         self.metrics.workers.add(-1)
+        decoders = (self.live_decoders, self.upload_decoders)
+        for threads in (*decoders, self._short_set_ups, self._long_set_ups):
+            threads.shutdown(wait=False, cancel_futures=True)
         for model in self.models.values():
             await asyncio.to_thread(model.engine.close)
         if self.refiner:
@@ -84,56 +102,77 @@ class Service:
     def model(self, name: str | None = None, *, or_default: bool = False) -> Model:
         return choose_model(self.models, name, or_default=or_default)
 
-    @contextlib.asynccontextmanager
-    async def open(self, options: SessionOptions, *, live: bool = True) -> AsyncIterator[Session]:
-        """Admits a session. One that is not live yields to those that are.
-
-        A client that does not read is dropped with `ConnectionAbortedError`, which protocols
-        leave alone: nothing more can be said to it.
-        """
+    async def open(
+        self, options: SessionOptions, key: bytes | None, abort: Callable[[], None]
+    ) -> Session:
+        """Admits a session, which the caller must `close`. A drain may call `abort` to hurry it."""
+        self._check_room()
+        owner, resumed = snapshots.owner_of(key, self._secret), None
+        if options.snapshot is None:
+            model = self.model(options.model, or_default=options.any_model)
+        else:
+            resumed = snapshots.verify(options.snapshot, self._secret, owner)
+            model, options = self._model_of(resumed), replace(options, snapshot=None)
+        await self._load.admit(self._cost(model))
+        self._count(model, 1)
         try:
-            session = await self._admit(options, live)
-        except StapesError as error:
-            self.note_refusal(error, protocol=options.protocol, tag=options.tag)
+            self._check_room(own=1)
+            if resumed:
+                streams = await _run(self._short_set_ups, model.recognizer.restore, resumed.streams)
+            else:
+                streams = await self.make_streams(model, options, options.stream)
+            if self.draining:
+                raise _restarting()
+            session = Session(self._context, model, options, streams, owner, resumed)
+        except BaseException:
+            self._release(model)
             raise
-        began, outcome = time.monotonic(), "disconnected"
+        self._sessions[session] = time.monotonic(), abort
+        for warning in () if resumed else getattr(streams[0], "warnings", ()):
+            session.warn("skipped_hotword", warning)
+        self.metrics.streams.add(1, options.protocol)
+        self.metrics.resumed.add(resumed is not None)
+        model.metrics.streams.add()
         names = {"stream_id": session.id, "tag": session.tag}
-        try:
-            async with session.deadline:
-                await session.start()
-                self.metrics.streams.add(1, options.protocol)
-                self.metrics.resumed.add(options.snapshot is not None)
-                log("stream_opened", **names, protocol=options.protocol, model=session.model.name)
-                if self.draining and self.settings.secret:
-                    session.hand_over(_restarting())
-                yield session
-        except TimeoutError:
-            if not session.deadline.expired():
-                raise
-            outcome = "restarting" if self.draining else "not_reading"
-            self.metrics.refusals.add(1, outcome)
-            raise ConnectionAbortedError("the client does not read") from None
-        except StapesError as error:
-            outcome = error.code
-            self.note_refusal(error, **names)
-            raise
-        finally:
-            self._release(session)
-            log(
-                "stream_closed",
-                **names,
-                outcome="done" if session.completed else outcome,
-                audio_seconds=round(session.seconds, 3),
-                seconds=round(time.monotonic() - began, 3),
-            )
+        log("stream_opened", **names, protocol=options.protocol, model=model.name)
+        return session
 
-    async def transcribe(
-        self, source: IO[bytes] | AsyncIterable[bytes], options: SessionOptions
-    ) -> Upload:
-        """A whole recording. For its events as they come, use `open` and `send_file`."""
-        async with self.open(options, live=False) as session:
-            session.feed(session.send_file(source))
-            return await collect(session)
+    def close(self, session: Session, outcome: str) -> None:
+        began, _ = self._sessions.pop(session)
+        log(
+            "stream_closed",
+            stream_id=session.id,
+            tag=session.tag,
+            outcome="done" if session.state is State.DONE else outcome,
+            audio_seconds=round(session.seconds, 3),
+            seconds=round(time.monotonic() - began, 3),
+        )
+        session.close()
+        self._release(session.model)
+        if not self._sessions:
+            self._all_closed.set()
+
+    async def make_streams(
+        self, model: Model, asked: SessionOptions, options: StreamOptions
+    ) -> list[Stream]:
+        """One for each channel that is recognised apart."""
+        phrases = len(options.hotwords) + len(options.phrases)
+        if phrases > (most := self.settings.max_hotwords):
+            raise OptionError(f"this server takes {most} hotwords and phrases for a stream")
+        if options.refine and not self.refiner:
+            raise OptionError("this server has no second pass; start it with --refine MODEL")
+        options = replace(options, keep_audio=bool(self.refiner and self.refiner.wanted(options)))
+        wanted = [options]
+        if asked.split_channels:
+            wanted = [replace(options, channel=channel) for channel in range(options.channels)]
+
+        def make(options: StreamOptions) -> Stream:
+            return model.recognizer.stream(options, whole_file=not asked.live)
+
+        if not phrases:
+            return list(map(make, wanted))
+        is_long = phrases * len(wanted) > _FEW_PHRASES
+        return await _run(self._long_set_ups if is_long else self._short_set_ups, make, wanted)
 
     def note_refusal(self, error: StapesError, **details: object) -> None:
         """Counts and logs an error once. Its message stays out, as it can quote the caller."""
@@ -152,7 +191,7 @@ class Service:
             await self._tell_all(lambda session: session.hand_over(_restarting()), 0)
         await self._tell_all(lambda session: None, seconds)
         await self._tell_all(lambda session: session.stop(_restarting()), _LAST_WORDS_SECONDS)
-        await self._tell_all(Session.abort, 0.5)
+        await self._tell_all(lambda session: self._sessions[session][1](), 0.5)
 
     async def _tell_all(self, order: Callable[[Session], None], patience: float) -> None:
         for session in list(self._sessions):
@@ -162,75 +201,71 @@ class Service:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._all_closed.wait(), patience)
 
-    async def _admit(self, options: SessionOptions, live: bool) -> Session:
-        self._check_room()
-        ticket = None
-        if options.snapshot is None:
-            model = self.model(options.model, or_default=options.any_model)
-        else:
-            ticket = snapshots.unseal(options.snapshot, self.secret)
-            model = self._model_of(ticket)
-        await self._load.admit()
-        try:
-            self._check_room()
-        except StapesError:
-            self._load.release()
-            raise
-        session = Session(self, model, options, ticket, live=live)
-        self._sessions.add(session)
-        self.metrics.open_streams.add(1)
-        return session
+    def _cost(self, model: Model) -> float:
+        return self._fastest / (model.speed or self._fastest)
 
-    def _release(self, session: Session) -> None:
-        self._sessions.remove(session)
-        self._load.release()
-        self.metrics.open_streams.add(-1)
-        if not self._sessions:
-            self._all_closed.set()
-        session.close()
+    def _count(self, model: Model, change: int) -> None:
+        self.metrics.open_streams.add(change)
+        model.metrics.open_streams.add(change)
 
-    def _check_room(self) -> None:
+    def _release(self, model: Model) -> None:
+        self._load.release(self._cost(model))
+        self._count(model, -1)
+
+    def _check_room(self, own: int = 0) -> None:
         if self.draining:
             raise _restarting()
-        if self.metrics.open_streams.total() >= (most := self.settings.max_streams):
+        if self.metrics.open_streams.total() - own >= (most := self.settings.max_streams):
             raise Busy(f"the server has its limit of {most} open streams; try again shortly")
 
-    def _model_of(self, ticket: snapshots.Ticket) -> Model:
+    def _model_of(self, snapshot: snapshots.SessionSnapshot) -> Model:
         for model in self.models.values():
-            if model.fingerprint == ticket.fingerprint:
+            if model.fingerprint == snapshot.fingerprint:
                 return model
         raise SnapshotError(
-            f"the snapshot belongs to a model, {ticket.model}, that this server does not have "
+            f"the snapshot belongs to a model, {snapshot.model}, that this server does not have "
             "with the same weights; start a new stream"
         )
 
-    def _after_batch(self, size: int, audio_seconds: float, waited: float) -> None:
-        if not size:
-            return
-        self.metrics.batch_size.observe(size)
-        self.metrics.lag.observe(waited)
-        self._load.record_batch(size, audio_seconds, waited)
+    def _after_batch(self, model: Model, size: int, late: float) -> None:
+        if size:
+            self.metrics.batch_size.observe(size)
+            self.metrics.lag.observe(late)
+            model.metrics.lag.observe(late)
+            seconds = size * model.recognizer.chunk_seconds
+            self._load.record_batch(size, seconds, late, self._cost(model))
 
 
-async def collect(session: Session) -> Upload:
-    """Reads a session to its end."""
-    finals, outputs, duration = [], [], 0.0
-    async for channel, event in session:
-        if isinstance(event, Final):
-            finals.append(event)
-        elif isinstance(event, Output):
-            outputs.append((channel, event.values))
-        elif isinstance(event, Done):
-            duration = event.duration
-    if session.channels > 1:
-        finals.sort(key=lambda final: (final.start, final.channel))
-    values = None
-    if outputs:
-        lanes = [[rows for at, rows in outputs if at == lane] for lane in range(session.channels)]
-        values = np.concatenate([np.concatenate(rows) for rows in lanes], axis=1)
-    transcript = Transcript(duration, tuple(finals), values)
-    warnings = tuple(session.warnings)
-    return Upload(session.id, session.model.name, transcript, session.channels, warnings)
+class _LoopCalls:
+    """Brings calls from other threads to the event loop, with one wake-up for a whole batch."""
+
+    def __init__(self, on_wake_up: Callable[[float], None]) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._on_wake_up = on_wake_up
+        self._calls: deque[tuple[Callable[..., object], tuple[object, ...]]] = deque()
+        self._is_due = False
+
+    def post(self, function: Callable[..., object], *arguments: object) -> None:
+        self._calls.append((function, arguments))
+        if not self._is_due:
+            self._is_due = True
+            with contextlib.suppress(RuntimeError):  # the loop has closed
+                self._loop.call_soon_threadsafe(self._call_all, time.monotonic())
+
+    def _call_all(self, posted_at: float) -> None:
+        self._is_due = False
+        for _ in range(len(self._calls)):
+            function, arguments = self._calls.popleft()
+            function(*arguments)
+        self._on_wake_up(time.monotonic() - posted_at)
+
+
+async def _run(
+    threads: ThreadPoolExecutor, make: Callable[[Any], Stream], sources: Sequence[Any]
+) -> list[Stream]:
+    """A channel at a time, so that callers take turns and one who leaves costs no more."""
+    loop = asyncio.get_running_loop()
+    return [await loop.run_in_executor(threads, make, source) for source in sources]
 
 
 def _restarting() -> Restarting:

@@ -1,88 +1,123 @@
 """Everything that an operator can set. Each field is a flag and a STAPES_ variable."""
 
 import math
-from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Annotated, Any
+
+import msgspec
 
 from stapes.errors import OptionError
 
 MEBIBYTE = 1 << 20
 
 
-def _flag(default: Any, metavar: str, help: str, *, flag: str = "", least: float = 0) -> Any:
-    return field(
-        default=default, metadata={"metavar": metavar, "help": help, "flag": flag, "least": least}
-    )
+def _flag(metavar: str, help: str, **extra: Any) -> msgspec.Meta:
+    """`extra` may hold a `name` other than the field's, the `group` of the help that begins here,
+    the `least` and `most` of a number, or the `choices`."""
+    return msgspec.Meta(description=help, extra={"metavar": metavar, **extra})
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)  # no repr, as it holds keys
-class Settings:
-    models: tuple[str, ...] = _flag(
-        (),
-        "[NAME=]MODEL",
-        "a bundle folder or hf:owner/name, or `embedded`; repeat it to serve several, "
-        "of which the first is the default",
-        flag="model",
-    )
-    # These take their flags from `cli.model_options` and `cli.refine_options`.
-    device: str = "cpu"
-    threads: int | None = None
-    precision: str | None = None
-    kernel: str = "auto"
-    refine: str | None = None
-    refine_threads: int | None = None
-    refine_queue: int = 8
-    refine_language: str = "en"
+class Settings(msgspec.Struct, frozen=True, kw_only=True):
+    models: Annotated[
+        tuple[str, ...],
+        _flag(
+            "[NAME=]MODEL",
+            "a bundle folder or hf:owner/name, or `embedded`; repeat it to serve several, "
+            "of which the first is the default",
+            name="model",
+            group="models",
+        ),
+    ] = ()
+    device: Annotated[str, _flag("cpu|cuda|auto", "where the network runs")] = "cpu"
+    threads: Annotated[int | None, _flag("N", "for each worker; by default its cores")] = None
+    precision: Annotated[
+        str | None, _flag("int8|float32|float16", "by default int8 on the CPU, float16 on CUDA")
+    ] = None
+    kernel: Annotated[str, _flag("auto|fused|fallback", "fallback is standard ONNX")] = "auto"
 
-    host: str = _flag("127.0.0.1", "ADDRESS", "where to listen; 0.0.0.0 is everywhere")
-    port: int = _flag(8000, "N", "the port; 0 takes a free one")
-    wyoming_port: int | None = _flag(None, "N", "also speak Wyoming, which has no keys, here")
-    workers: int = _flag(1, "N", "processes that share the streams; 0 is one for each core")
-    tls_cert: str | None = _flag(None, "FILE", "a PEM certificate chain, for https and wss")
-    tls_key: str | None = _flag(None, "FILE", "its private key, if that is a file of its own")
+    refine: Annotated[
+        str | None,
+        _flag("MODEL", "rewrite finals with Whisper, as openai/whisper-base", group="second pass"),
+    ] = None
+    refine_threads: Annotated[int | None, _flag("N", "by default from the CPU quota")] = None
+    refine_language: Annotated[str, _flag("CODE", "the language that it hears")] = "en"
+    refine_queue: Annotated[
+        int, _flag("N", "live windows that may wait for it; past that, finals go out unrefined")
+    ] = 8
 
-    api_keys: tuple[str, ...] = _flag(
-        (), "KEY", "a key that clients must send; repeat it for several", flag="api-key"
-    )
-    api_key_file: str | None = _flag(None, "FILE", "more keys, one a line")
-    allowed_origins: tuple[str, ...] = _flag(
-        (), "ORIGIN", "another site whose pages may call this server, or *", flag="allow-origin"
-    )
-    secret: str | None = _flag(
-        None, "TEXT", "signs snapshots; servers that share it resume each other's streams"
-    )
-    snapshot_seconds: float = _flag(10.0, "S", "audio between a stream's snapshots", least=0.1)
-    drain_seconds: float = _flag(5.0, "S", "how long work may go on after SIGTERM")
+    host: Annotated[
+        str, _flag("ADDRESS", "where to listen; 0.0.0.0 is everywhere", group="listening")
+    ] = "127.0.0.1"
+    port: Annotated[int, _flag("N", "the port; 0 takes a free one", most=65535)] = 8000
+    wyoming_port: Annotated[
+        int | None, _flag("N", "also speak Wyoming, which has no keys, here", most=65535)
+    ] = None
+    workers: Annotated[int, _flag("N", "processes that serve; 0 is one for each core")] = 1
+    tls_cert: Annotated[str | None, _flag("FILE", "a PEM certificate chain, for https")] = None
+    tls_key: Annotated[str | None, _flag("FILE", "its private key, if that is apart")] = None
 
-    max_streams: int = _flag(4096, "N", "streams and uploads open at once", least=1)
-    max_lag_ms: float = _flag(
-        50.0, "MS", "turn newcomers away while streams wait longer than this; 0 never does"
-    )
-    max_message_mb: float = _flag(32.0, "MB", "the largest websocket message", least=0.01)
-    max_upload_mb: float = _flag(2048.0, "MB", "the largest upload", least=0.01)
-    max_upload_seconds: float = _flag(43_200.0, "S", "the longest audio in an upload", least=1)
-    max_backlog_seconds: float = _flag(
-        10.0, "S", "audio that a stream may have waiting before its sender is slowed", least=1
-    )
-    max_hotwords: int = _flag(1000, "N", "hotwords and phrases of one stream")
-    idle_seconds: float = _flag(
-        300.0, "S", "drop a client that sends nothing, or reads nothing, for this long", least=0.1
-    )
+    api_keys: Annotated[
+        tuple[str, ...],
+        _flag("KEY", "a key that clients must send; repeatable", name="api-key", group="access"),
+    ] = ()
+    api_key_file: Annotated[
+        str | None, _flag("FILE", "more keys, one a line; SIGHUP reads it again")
+    ] = None
+    allowed_origins: Annotated[
+        tuple[str, ...],
+        _flag("ORIGIN", "another site whose pages may call this server, or *", name="allow-origin"),
+    ] = ()
 
-    log_level: str = _flag("info", "LEVEL", "debug, info, warning or error")
-    log_format: str = _flag("auto", "FORMAT", "text, json, or auto: text on a terminal")
-    log_transcripts: bool = _flag(False, "", "also log the text of each final")
+    secret: Annotated[
+        str | None,
+        _flag("TEXT", "servers that share it resume each other's streams", group="restarts"),
+    ] = None
+    snapshot_seconds: Annotated[float, _flag("S", "audio between snapshots", least=0.1)] = 10.0
+    drain_seconds: Annotated[float, _flag("S", "how long work may go on after SIGTERM")] = 5.0
+
+    max_streams: Annotated[
+        int, _flag("N", "streams and uploads open at once", least=1, group="limits")
+    ] = 4096
+    max_lag_ms: Annotated[
+        float, _flag("MS", "turn newcomers away while steps are later than this; 0 never does")
+    ] = 50.0
+    max_message_mb: Annotated[float, _flag("MB", "the largest message of audio", least=0.01)] = 32.0
+    max_control_kb: Annotated[float, _flag("KB", "the largest other message", least=1)] = 256.0
+    max_upload_mb: Annotated[float, _flag("MB", "the largest upload", least=0.01)] = 2048.0
+    max_upload_seconds: Annotated[float, _flag("S", "the longest upload", least=1)] = 43_200.0
+    max_backlog_seconds: Annotated[
+        float, _flag("S", "audio that may wait in a stream before its sender is slowed", least=1)
+    ] = 10.0
+    max_hotwords: Annotated[int, _flag("N", "hotwords and phrases of one stream")] = 1000
+    idle_seconds: Annotated[
+        float, _flag("S", "drop a client that sends or reads nothing for this long", least=0.1)
+    ] = 300.0
+
+    log_level: Annotated[
+        str,
+        _flag(
+            "LEVEL",
+            "debug, info, warning or error",
+            choices=("debug", "info", "warning", "error"),
+            group="logs",
+        ),
+    ] = "info"
+    log_format: Annotated[
+        str,
+        _flag("FORMAT", "json, text, or auto: text on terminals", choices=("auto", "text", "json")),
+    ] = "auto"
+    log_transcripts: Annotated[bool, _flag("", "also log the text of each final")] = False
 
     def __post_init__(self) -> None:
-        for setting in fields(self):
-            value, least = getattr(self, setting.name), setting.metadata.get("least", 0)
+        for field in msgspec.structs.fields(self):
+            value, flag = getattr(self, field.name), flag_of(field)
+            least, most, choices = flag.get("least", 0), flag.get("most"), flag.get("choices")
             if isinstance(value, int | float) and not least <= value < math.inf:
-                raise OptionError(f"{_named(setting.name)} must be {least} or more, not {value}")
-        for name in ("port", "wyoming_port"):
-            if (getattr(self, name) or 0) > 65535:
-                raise OptionError(f"{_named(name)} must be 65535 or less")
-        self._check_choice("log_level", "debug", "info", "warning", "error")
-        self._check_choice("log_format", "auto", "text", "json")
+                raise OptionError(f"--{flag['name']} must be {least} or more, not {value}")
+            if most and value and value > most:
+                raise OptionError(f"--{flag['name']} must be {most} or less")
+            if choices and value not in choices:
+                listed = ", ".join(choices)
+                raise OptionError(f"--{flag['name']} must be one of {listed}, not {value!r}")
         if self.tls_key and not self.tls_cert:
             raise OptionError("--tls-key needs --tls-cert")
         if not all(key.strip() for key in self.api_keys):
@@ -90,10 +125,10 @@ class Settings:
         if self.secret == "":
             raise OptionError("--secret is empty; `openssl rand -hex 32` makes a good one")
 
-    def _check_choice(self, name: str, *choices: str) -> None:
-        if (value := getattr(self, name)) not in choices:
-            raise OptionError(f"{_named(name)} must be one of {', '.join(choices)}, not {value!r}")
+    def __repr__(self) -> str:
+        return "Settings(...)"  # it holds keys
 
 
-def _named(name: str) -> str:
-    return "--" + name.replace("_", "-")
+def flag_of(field: msgspec.structs.FieldInfo) -> dict[str, Any]:
+    (meta,) = field.type.__metadata__
+    return {"name": field.name.replace("_", "-"), "help": meta.description, **meta.extra}

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from stapes.errors import OptionError
 from stapes.protocols import compatibility
 from stapes.search.options import MAX_BOOST
+from stapes.sessions.options import SessionOptions
 from stapes.sessions.service import Service
-from stapes.sessions.session import SessionOptions
 from stapes.streams.options import StreamOptions
 
 _RAW = {"linear16": "pcm_s16le", "linear32": "pcm_f32le", "mulaw": "mulaw", "alaw": "alaw"}
@@ -101,6 +101,7 @@ def read_query(pairs: Iterable[tuple[str, str]], service: Service, *, live: bool
     tags = query.all("tag")
     options = SessionOptions(
         protocol="deepgram",
+        live=live,
         stream=stream,
         model=model.name,
         container=encoding not in _RAW,

@@ -1,89 +1,130 @@
-"""The native protocol: `WS /v1/stream` here, and its HTTP routes in `native_http`."""
+"""Live audio at `/v1/stream`: over a websocket, or as the body of a request."""
 
-import asyncio
 from dataclasses import replace
 
-from fastapi import APIRouter, WebSocket, WebSocketDisconnect
-from starlette.responses import Response
-
-from stapes import wire as messages
+from stapes import wire
 from stapes.errors import OptionError, StapesError
-from stapes.protocols.native import http as native_http
+from stapes.protocols.dialect import (
+    Accept,
+    Audio,
+    Close,
+    Commands,
+    Dialect,
+    End,
+    Flush,
+    Open,
+    Save,
+    Send,
+    Sync,
+)
+from stapes.protocols.native.openapi import STREAM_OPERATION
 from stapes.protocols.native.translation import (
-    error_message,
+    event_message,
     read_control,
     read_options,
     read_switch,
 )
-from stapes.server.process.websocket import offer_audio_to
-from stapes.sessions.refusals import BadMessage, Idle, close_code_of, status_of
-from stapes.sessions.service import service_of
-from stapes.sessions.session import Session, SessionOptions
+from stapes.sessions.outbox import SessionEvent
+from stapes.sessions.refusals import BadMessage, close_code_of
+from stapes.sessions.session import Session
 
-router = APIRouter()
-router.include_router(native_http.router)
-
-_RESUME_SECONDS = 30
+_CONTAINER_TYPES = ("webm", "ogg", "flac", "x-flac", "mpeg", "mp3", "mp4", "aac", "x-m4a")
 
 
-def refusal(error: StapesError) -> Response:
-    body = messages.encode(error_message(error))
-    return Response(body, status_of(error), media_type="application/json")
+class _Native(Dialect):
+    protocol = "native"
+    _session: Session | None = None
+
+    def messages(self, channel: int, event: SessionEvent) -> Commands:
+        session = self._session
+        assert session is not None
+        apart = session.options.split_channels or session.channels > 1
+        index = session.finals.get(channel, 0) - 1
+        yield Send(event_message(event, channel if apart else None, index))
+
+    def failed(self, error: StapesError) -> Commands:
+        yield Send(wire.Error.of(error))
+        yield Close(close_code_of(error), error.code)
+
+    def _ready(self, session: Session) -> Send:
+        self._session, model = session, session.model
+        details = (model.recognizer.chunk_seconds, session.resumable, session.offset, session.tag)
+        return Send(wire.Ready(session.id, model.name, *details))
 
 
-@router.websocket("/v1/stream")
-async def stream(websocket: WebSocket) -> None:
-    # Refusals follow the handshake, as a browser cannot read the body of one that failed.
-    offered = websocket.scope.get("subprotocols", ())
-    await websocket.accept("stapes" if "stapes" in offered else None)
-    service, send, encode = service_of(websocket), websocket.send, messages.encode
-    try:
-        async with service.open(await _options(websocket)) as session:
-            offer_audio_to(websocket.scope, session.offer)
-            session.feed(_read(websocket, session))
-            async for message in native_http.messages_of(session):
-                await send({"type": "websocket.send", "text": encode(message).decode()})
-    except StapesError as error:
-        service.note_refusal(error, protocol="native")
-        await websocket.send_text(encode(error_message(error)).decode())
-        await websocket.close(close_code_of(error), error.code)
-    else:
-        await websocket.close()
+class NativeWebSocket(_Native):
+    routes = ("WS /v1/stream",)
 
+    def connected(self) -> Commands:
+        # Refusals follow the handshake, as a browser cannot read the body of one that failed.
+        query, offered = self.request.query, self.request.subprotocols
+        largest = (
+            self.service.largest_snapshot + self.largest_control if "resume" in query else None
+        )
+        yield Accept("stapes" if "stapes" in offered else None, largest_message=largest)
+        self._options = read_options(pair for pair in query.multi_items() if pair[0] != "resume")
+        if not read_switch("resume", query.get("resume", "false")):
+            yield self._ready((yield Open(self._options)))
 
-async def _options(websocket: WebSocket) -> SessionOptions:
-    query = websocket.query_params
-    options = read_options(pair for pair in query.multi_items() if pair[0] != "resume")
-    if not read_switch("resume", query.get("resume", "false")):
-        return options
-    try:
-        first = await asyncio.wait_for(websocket.receive(), _RESUME_SECONDS)
-    except TimeoutError:
-        raise Idle(f"resume=true, and no snapshot came within {_RESUME_SECONDS} s") from None
-    if first["type"] == "websocket.disconnect":
-        raise WebSocketDisconnect
-    if (text := first.get("text")) and isinstance(message := read_control(text), messages.Resume):
-        return replace(options, snapshot=message.snapshot)
-    raise BadMessage('with resume=true the first message is {"type": "resume", "snapshot": ...}')
+    def receive(self, message: str | bytes) -> Commands:
+        if self._session is None:
+            first = read_control(message) if isinstance(message, str) else None
+            if not isinstance(first, wire.Resume):
+                raise BadMessage(
+                    'with resume=true the first message is {"type": "resume", "snapshot": ...}'
+                )
+            yield from self._resume(first.snapshot)
+        elif isinstance(message, bytes):
+            yield Audio(message)
+        else:
+            yield from self._obey(read_control(message), self._session)
 
+    def receive_large(self, message: str | bytes) -> Commands:
+        if self._session:
+            raise self.too_large()
+        return self._resume(self.read_large(message, "resume", "snapshot")["snapshot"])
 
-async def _read(websocket: WebSocket, session: Session) -> None:
-    while True:
-        received = await websocket.receive()
-        if (audio := received.get("bytes")) is not None:
-            await session.send(audio)
-            continue
-        if received["type"] == "websocket.disconnect":
-            raise WebSocketDisconnect
-        session.touch()
-        match read_control(received["text"]):
-            case messages.End():
-                return
-            case messages.Flush():
-                await session.flush()
-            case messages.Save():
+    def _resume(self, snapshot: str) -> Commands:
+        yield self._ready((yield Open(replace(self._options, snapshot=snapshot))))
+
+    def _obey(self, message: wire.ClientMessage, session: Session) -> Commands:
+        match message:
+            case wire.End():
+                yield End()
+                yield Close()
+            case wire.Flush():
+                yield Flush()
+            case wire.Sync():
+                yield Sync()
+            case wire.Save():
                 if not session.resumable:
                     raise OptionError("snapshots need a stream of raw audio with resumable=true")
-                session.save()
-            case messages.Resume():
+                yield Save()
+            case wire.Resume():
                 raise BadMessage("resume is the first message of a connection with resume=true")
+
+
+class NativeDuplex(_Native):
+    """Live audio as the body. Events come back as JSON lines while the upload goes on."""
+
+    routes = ("POST /v1/stream", "PUT /v1/stream")  # `curl -T` sends PUT
+    operation = STREAM_OPERATION
+
+    def connected(self) -> Commands:
+        pairs = self.request.query.multi_items()
+        subtype = self.request.media_type.partition("/")[2]
+        if "encoding" not in self.request.query and subtype in _CONTAINER_TYPES:
+            pairs.append(("encoding", "auto"))
+        if (options := read_options(pairs)).resumable:
+            raise OptionError("streams resume over the websocket only")
+        session = yield Open(options)
+        yield Accept(headers={"Content-Type": "application/x-ndjson"})
+        yield self._ready(session)
+
+    def receive(self, message: str | bytes) -> Commands:
+        assert isinstance(message, bytes)
+        if message:
+            yield Audio(message)
+        else:
+            yield End()
+            yield Close()

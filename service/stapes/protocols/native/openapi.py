@@ -74,6 +74,9 @@ _FORM = {"type": "object", "properties": {"file": _BYTES}, "required": ["file"]}
 _FORMATS = {**_TEXT, "enum": ["json", "text", "srt", "vtt"]}
 
 STREAM_OPERATION = {
+    "tags": ["recognition"],
+    "summary": "Stream",
+    "operationId": "stream_v1_stream_post",
     "parameters": _parameters(OPTIONS | LIVE_OPTIONS),
     "requestBody": {"required": True, "content": {"application/octet-stream": {"schema": _BYTES}}},
     "responses": _responses(
@@ -81,6 +84,9 @@ STREAM_OPERATION = {
     ),
 }
 TRANSCRIBE_OPERATION = {
+    "tags": ["recognition"],
+    "summary": "Transcribe",
+    "operationId": "transcribe_v1_transcribe_post",
     "parameters": _parameters(
         {"response_format": (_FORMATS, "The form of the reply."), **OPTIONS},
         response_format="json",

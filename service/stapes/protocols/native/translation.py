@@ -1,4 +1,4 @@
-"""The native protocol without I/O: queries and messages in, messages out."""
+"""From the native protocol's queries and messages, and to its messages."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -7,9 +7,10 @@ import msgspec
 
 from stapes import events
 from stapes import wire as messages
-from stapes.errors import OptionError, StapesError
+from stapes.errors import OptionError
+from stapes.sessions.options import SessionOptions
+from stapes.sessions.outbox import SessionEvent, SignedSnapshot, StreamWarning
 from stapes.sessions.refusals import BadMessage
-from stapes.sessions.session import Caution, SessionEvent, SessionOptions, Snapshot
 from stapes.streams.options import StreamOptions
 
 _TRUTH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
@@ -49,10 +50,6 @@ def read_control(text: str) -> messages.ClientMessage:
     return message
 
 
-def error_message(error: StapesError) -> messages.Error:
-    return messages.Error(error.code, str(error).encode(errors="replace").decode())
-
-
 def event_message(event: SessionEvent, channel: int | None, index: int) -> messages.ServerMessage:
     """`channel` is None unless channels are recognised apart. `index` is for a final."""
     match event:
@@ -72,12 +69,12 @@ def event_message(event: SessionEvent, channel: int | None, index: int) -> messa
         case events.Flushed():
             return messages.Flushed(event.processed)
         case events.Synced():
-            return messages.Progress(event.processed)
+            return messages.Synced(event.processed)
         case events.Done():
             return messages.Done(event.duration)
-        case Snapshot():
+        case SignedSnapshot():
             return messages.Snapshot(event.text, event.offset, event.flushes)
-        case Caution():
+        case StreamWarning():
             return messages.Caution(event.code, event.message)
 
 

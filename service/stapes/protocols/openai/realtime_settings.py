@@ -5,8 +5,8 @@ from typing import Any, Self
 
 from stapes.errors import OptionError
 from stapes.protocols import compatibility
+from stapes.sessions.options import SessionOptions
 from stapes.sessions.service import Service
-from stapes.sessions.session import SessionOptions
 from stapes.streams.options import StreamOptions
 
 # Each format's encoding, sample rate and name in the beta dialect.

@@ -1,8 +1,7 @@
 """The ASGI application."""
 
 import contextlib
-import importlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from importlib import metadata
 from typing import Any
 
@@ -12,26 +11,30 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import HTTPConnection
 from starlette.responses import Response
-from starlette.websockets import WebSocket, WebSocketState
 
 from stapes.errors import OptionError, StapesError
-from stapes.protocols import MODULES
-from stapes.protocols.native import live as native
+from stapes.protocols import protocol_names
+from stapes.protocols.dialect import Dialect
 from stapes.protocols.native import openapi as native_openapi
 from stapes.server.http import page, status
-from stapes.server.http.gate import Gate, allowed_origins, read_keys, route_path
-from stapes.sessions.refusals import BadMessage, NotFound, WrongMethod, close_code_of, status_of
-from stapes.sessions.service import Service, service_of
+from stapes.server.http.gate import Gate, allowed_origins, route_path
+from stapes.server.http.keys import Keys
+from stapes.server.http.routes import add_dialects, dialect_routes, not_found, service_of
+from stapes.sessions.refusals import BadMessage, NotFound, WrongMethod, status_of
+from stapes.sessions.service import Service, Shared
 from stapes.sessions.settings import Settings
 
 
-def create_app(settings: Settings | None = None, service: Service | None = None) -> FastAPI:
+def create_app(
+    settings: Settings | None = None, service: Service | None = None, keys: Keys | None = None
+) -> FastAPI:
     """Runs under any ASGI server. Without `service`, the models load at start-up."""
     settings = settings or Settings()
 
     @contextlib.asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        async with service or Service(settings) as app.state.service:
+        shared = Shared.of(settings, protocols=protocol_names())
+        async with service or Service(settings, shared) as app.state.service:
             yield
 
     app = FastAPI(
@@ -41,13 +44,8 @@ def create_app(settings: Settings | None = None, service: Service | None = None)
         docs_url=None,
         redoc_url=None,
     )
-    wordings: dict[str, Callable[[StapesError], Response]] = {}
-    for name in MODULES:
-        protocol = importlib.import_module(f"stapes.protocols.{name}")
-        app.include_router(protocol.router)
-        if hasattr(protocol, "refusal"):
-            paths = (getattr(route, "path", "") for route in protocol.router.routes)
-            wordings |= dict.fromkeys(paths, protocol.refusal)
+    add_dialects(app.router)
+    wordings = {path: dialect.refusal for _, path, dialect in dialect_routes()}
     app.include_router(status.router)
     app.include_router(page.router)
 
@@ -55,30 +53,21 @@ def create_app(settings: Settings | None = None, service: Service | None = None)
         error, path = _as_stapes_error(problem, connection), route_path(connection.scope)
         if path != "/readyz" and not isinstance(error, NotFound):
             service_of(connection).note_refusal(error, path=path[:100])
-        response = wordings.get(path, native.refusal)(error)
+        response = wordings.get(path, Dialect.refusal)(error)
         if status_of(error) == 401:
             response.headers.setdefault("WWW-Authenticate", "Bearer")
         elif status_of(error) == 503:
             response.headers.setdefault("Retry-After", "2")
+        elif isinstance(error, NotFound):  # of a failed handshake, many clients show only headers
+            response.headers["X-Error"] = str(error)
         elif isinstance(problem, HTTPException):
             response.headers.update(problem.headers or {})
         return response
 
-    async def refuse_or_close(connection: HTTPConnection, problem: Exception) -> Response | None:
-        response = await refuse(connection, problem)
-        if not isinstance(connection, WebSocket):
-            return response
-        if connection.application_state is WebSocketState.CONNECTING:
-            return response
-        if connection.application_state is WebSocketState.CONNECTED:
-            error = _as_stapes_error(problem, connection)
-            reason = str(error).encode()[:120].decode(errors="ignore")
-            await connection.close(close_code_of(error), reason)
-        return None
-
     for kind in (StapesError, RequestValidationError, HTTPException):
-        app.exception_handler(kind)(refuse_or_close)
-    app.add_middleware(Gate, settings=settings, keys=read_keys(settings), refuse=refuse)
+        app.exception_handler(kind)(refuse)
+    keys = Keys(settings) if keys is None else keys
+    app.add_middleware(Gate, settings=settings, keys=keys, refuse=refuse)
     if origins := allowed_origins(settings):
         app.add_middleware(
             CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"]
@@ -97,7 +86,7 @@ def _as_stapes_error(problem: Exception, connection: HTTPConnection) -> StapesEr
         return OptionError(f"{first['loc'][-1]}: {first['msg']}")
     assert isinstance(problem, HTTPException)
     if problem.status_code == 404:
-        return NotFound("there is no such route; /docs lists them")
+        return not_found()
     if problem.status_code == 405:
         return WrongMethod(f"this route does not take {connection.scope['method']}")
     return BadMessage(str(problem.detail))

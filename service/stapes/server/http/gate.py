@@ -1,11 +1,8 @@
 """What every request passes first: the key, the origin and the size of its body."""
 
 import asyncio
-import base64
 import contextlib
-import hashlib
-import hmac
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from urllib.parse import urlsplit
 
 from starlette.requests import ClientDisconnect, HTTPConnection
@@ -13,10 +10,12 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocketDisconnect
 
-from stapes.errors import OptionError, StapesError
-from stapes.sessions.refusals import ForbiddenOrigin, Idle, TooLarge, Unauthorized
+from stapes.errors import StapesError
+from stapes.server.http.keys import Keys
+from stapes.sessions.refusals import ForbiddenOrigin, Idle, TooLarge
 from stapes.sessions.settings import MEBIBYTE, Settings
-from stapes.text.files import read_text
+
+KEY = "stapes.key"  # where a request's scope has the digest of its key
 
 # The page is the same for everyone, and has to load before it can ask for a key.
 _OPEN_PATHS = ("/healthz", "/readyz", "/")
@@ -24,26 +23,16 @@ _OPEN_FOLDER = "/assets/"
 _ENDLESS_PATH = "/v1/stream"
 
 
-def read_keys(settings: Settings) -> list[str]:
-    keys = [key.strip() for key in settings.api_keys]
-    if settings.api_key_file:
-        lines = [line.strip() for line in read_text(settings.api_key_file).splitlines()]
-        if not (listed := [line for line in lines if line and not line.startswith("#")]):
-            raise OptionError(f"{settings.api_key_file} holds no keys")
-        keys += listed
-    return keys
-
-
 class Gate:
     def __init__(
         self,
         app: ASGIApp,
         settings: Settings,
-        keys: list[str],
+        keys: Keys,
         refuse: Callable[[HTTPConnection, StapesError], Awaitable[Response]],
     ) -> None:
         self._app, self._settings, self._refuse = app, settings, refuse
-        self._digests = [_digest(key.encode()) for key in keys]
+        self._keys = keys
         self._origins = allowed_origins(settings)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -55,23 +44,15 @@ class Gate:
         try:
             if not is_http or scope["method"] not in ("GET", "HEAD"):
                 self._check_origin(connection)
-                self._check_key(connection)
+                scope[KEY] = self._keys.check(connection)
             elif path not in _OPEN_PATHS and not path.startswith(_OPEN_FOLDER):
-                self._check_key(connection)
+                self._keys.check(connection)
             if is_http and path != _ENDLESS_PATH:
                 receive = self._limited(connection, receive)
         except StapesError as error:
             app = await self._refuse(connection, error)
         with contextlib.suppress(ConnectionError, ClientDisconnect, WebSocketDisconnect):
             await app(scope, receive, send)
-
-    def _check_key(self, connection: HTTPConnection) -> None:
-        if not self._digests:
-            return
-        offered = [_digest(key) for key in _offered_keys(connection)]
-        if not sum(hmac.compare_digest(one, key) for one in offered for key in self._digests):
-            problem = "the API key is wrong" if offered else "this server needs an API key"
-            raise Unauthorized(f"{problem}; send it as `Authorization: Bearer KEY`")
 
     def _check_origin(self, connection: HTTPConnection) -> None:
         origin = connection.headers.get("origin", "").lower()
@@ -117,26 +98,3 @@ def route_path(scope: Scope) -> str:
     path: str = scope["path"]
     root: str = scope.get("root_path", "").rstrip("/")
     return path[len(root) :] if path.startswith(root + "/") else path
-
-
-def _offered_keys(connection: HTTPConnection) -> Iterator[bytes]:
-    """Browsers cannot set headers on a websocket, so they put the key in a subprotocol."""
-    scheme, _, credentials = connection.headers.get("authorization", "").partition(" ")
-    if scheme.lower() in ("bearer", "token"):
-        yield credentials.strip().encode("latin-1")
-    if key := connection.query_params.get("api_key"):
-        yield key.encode()
-    names = connection.scope.get("subprotocols", [])[:8]
-    for previous, name in zip(["", *names], names, strict=False):
-        if previous.lower() in ("token", "bearer"):
-            yield name.encode(errors="replace")
-        elif name.startswith("openai-insecure-api-key."):
-            yield name.partition(".")[2].encode(errors="replace")
-        elif name.startswith("stapes-key."):
-            with contextlib.suppress(ValueError):
-                yield base64.urlsafe_b64decode(name.partition(".")[2] + "==")
-
-
-def _digest(key: bytes) -> bytes:
-    """Of equal length for all keys, so that comparing them tells nothing of theirs."""
-    return hashlib.sha256(key).digest()

@@ -7,8 +7,8 @@ from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.responses import HTMLResponse, PlainTextResponse
 from starlette.datastructures import URL
 
+from stapes.server.http.routes import service_of
 from stapes.sessions.refusals import Restarting
-from stapes.sessions.service import service_of
 
 router = APIRouter(tags=["status"])
 
@@ -32,7 +32,8 @@ async def readiness(request: Request) -> dict[str, str]:
 @router.get("/metrics", response_class=PlainTextResponse)
 async def metrics(request: Request) -> PlainTextResponse:
     """Prometheus metrics, summed over all workers."""
-    text = service_of(request).metrics.exposition()
+    service = service_of(request)
+    text = service.metrics.exposition(list(service.models))
     return PlainTextResponse(text, media_type="text/plain; version=0.0.4")
 
 

@@ -2,16 +2,17 @@
 
 import ipaddress
 import logging
+import signal
 import socket
 from typing import Any
 
 from stapes.errors import OptionError
-from stapes.server.http.gate import read_keys
+from stapes.protocols import protocol_names
+from stapes.server.http.keys import Keys
 from stapes.server.process.open_files import allow_many_files
 from stapes.server.process.supervisor import Supervisor
 from stapes.server.process.worker import run_worker
 from stapes.sessions import logs
-from stapes.sessions.metrics import Metrics
 from stapes.sessions.models import worker_count
 from stapes.sessions.service import Shared
 from stapes.sessions.settings import Settings
@@ -21,22 +22,27 @@ def serve(settings: Settings) -> None:
     """Returns after a SIGTERM or SIGINT, once the streams are drained."""
     logs.configure(settings.log_level, settings.log_format)
     allow_many_files()
-    has_keys, workers = bool(read_keys(settings)), worker_count(settings)
+    keys, workers = Keys(settings), worker_count(settings)
+    signal.signal(signal.SIGHUP, lambda *_: keys.reload())
     with _listen(settings) as listener:
         host, port = listener.getsockname()[:2]
-        if not has_keys and not ipaddress.ip_address(host).is_loopback:
-            logs.log("open_to_all", logging.WARNING, hint="--api-key limits who may use it")
         scheme = "https" if settings.tls_cert else "http"
         url = f"{scheme}://{f'[{host}]' if ':' in host else host}:{port}"
 
         def announce(details: dict[str, Any]) -> None:
-            logs.log("ready", url=url, workers=workers, **details)
+            level = logging.INFO if ipaddress.ip_address(host).is_loopback else logging.WARNING
+            if not keys:
+                hint = "there is no API key, so anyone who can connect is served; see --api-key"
+                logs.log("open_to_all", level, url=url, hint=hint)
+            elif settings.wyoming_port is not None:
+                logs.log("wyoming_open_to_all", level, hint="Wyoming has no API keys")
+            logs.log("ready", url=url, workers=workers, keys=len(keys), **details)
 
-        shared = Shared(Metrics(workers))
+        shared = Shared.of(settings, workers, protocol_names())
         if workers == 1:
-            run_worker(settings, shared, listener, announce)
+            run_worker(settings, shared, keys, listener, announce)
         else:
-            Supervisor(settings, shared, listener, workers).run(announce)
+            Supervisor(settings, shared, keys, listener, workers).run(announce)
     logs.log("stopped")
 
 

@@ -16,12 +16,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from stapes.errors import StapesError
+from stapes.server.http.keys import Keys
 from stapes.server.process.worker import Announce, run_worker
 from stapes.sessions.logs import log, logger
 from stapes.sessions.service import Shared
 from stapes.sessions.settings import Settings
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+_SIGNALS = (*_STOP_SIGNALS, signal.SIGHUP)
 _RETRY_SECONDS = 1.0
 
 
@@ -37,9 +39,9 @@ class _Child:
 
 class Supervisor:
     def __init__(
-        self, settings: Settings, shared: Shared, listener: socket.socket, count: int
+        self, settings: Settings, shared: Shared, keys: Keys, listener: socket.socket, count: int
     ) -> None:
-        self._settings, self._shared = settings, shared
+        self._settings, self._shared, self._keys = settings, shared, keys
         self._listener, self._count = listener, count
         self._children: dict[int, _Child] = {}
         self._due: dict[int, float] = {}  # when to start each missing worker
@@ -53,6 +55,7 @@ class Supervisor:
         self._listener.setblocking(False)
         for number in _STOP_SIGNALS:
             signal.signal(number, lambda number, _: self._stop(number))
+        signal.signal(signal.SIGHUP, lambda *_: self._reload_keys())
         # The first goes alone, so that a model is fetched or converted once.
         self._start(0)
         while self._children or (self._due and not self._stopping):
@@ -72,13 +75,20 @@ class Supervisor:
 
     def _stop(self, number: int) -> None:
         self._stopping = True
+        self._signal_all(number)
+
+    def _reload_keys(self) -> None:
+        self._keys.reload()  # for the workers that start later
+        self._signal_all(signal.SIGHUP)
+
+    def _signal_all(self, number: int) -> None:
         for child in list(self._children.values()):
             with contextlib.suppress(ProcessLookupError):
                 os.kill(child.pid, number)
 
     def _start(self, index: int) -> None:
         metrics = self._shared.metrics
-        signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
+        signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
         if not self._stopping:
             ours, theirs = socket.socketpair()
             if not (pid := os.fork()):
@@ -89,7 +99,7 @@ class Supervisor:
             child = _Child(index, pid, ours, metrics.read(metrics.handed, index))
             self._children[index] = child
             self._selector.register(ours, selectors.EVENT_READ, child)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)
 
     def _be_worker(self, index: int, channel: socket.socket) -> int:
         def tell(news: dict[str, Any]) -> None:
@@ -98,12 +108,15 @@ class Supervisor:
         try:
             for number in _STOP_SIGNALS:
                 signal.signal(number, signal.SIG_DFL)
-            signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
+            signal.signal(signal.SIGHUP, lambda *_: self._keys.reload())
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)
             self._listener.close()
             for sibling in self._children.values():
                 sibling.channel.close()
             self._shared.metrics.write_as(index)
-            run_worker(self._settings, self._shared, channel, tell, with_wyoming=index == 0)
+            run_worker(
+                self._settings, self._shared, self._keys, channel, tell, with_wyoming=index == 0
+            )
         except (StapesError, OSError) as error:
             with contextlib.suppress(OSError):
                 tell({"failure": str(error)})

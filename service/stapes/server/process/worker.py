@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gc
+import math
 import signal
 import socket
 import ssl
@@ -13,14 +14,19 @@ import uvicorn
 import websockets.http11
 
 from stapes.errors import OptionError
+from stapes.protocols.dialect import Request
+from stapes.protocols.driver import Driver
+from stapes.protocols.transports import TcpTransport
+from stapes.protocols.wyoming import Wyoming
 from stapes.server.http.app import create_app
-from stapes.server.process.websocket import WebSocketProtocol
+from stapes.server.http.keys import Keys
+from stapes.server.process.connections import HttpProtocol, WebSocketProtocol
 from stapes.sessions.metrics import Metrics
 from stapes.sessions.service import Service, Shared
 from stapes.sessions.settings import MEBIBYTE, Settings
 
 _LONGEST_REQUEST_HEAD = 1 << 18  # room for a query with a thousand hotwords
-_FIRST_REQUEST_SECONDS = 30
+_REQUEST_SECONDS = (2, 30)  # the least and most of the idle time that a request's head may take
 _GOODBYE_SECONDS = 1.0
 
 Announce = Callable[[dict[str, Any]], None]
@@ -29,6 +35,7 @@ Announce = Callable[[dict[str, Any]], None]
 def run_worker(
     settings: Settings,
     shared: Shared,
+    keys: Keys,
     source: socket.socket,
     announce: Announce,
     *,
@@ -38,9 +45,11 @@ def run_worker(
     tls = _tls_context(settings)
     service = Service(settings, shared)
     websockets.http11.MAX_LINE_LENGTH = _LONGEST_REQUEST_HEAD
+    least, most = _REQUEST_SECONDS
     config = uvicorn.Config(
-        create_app(settings, service),
-        http="h11",
+        create_app(settings, service, keys),
+        http=HttpProtocol,
+        timeout_keep_alive=min(max(math.ceil(settings.idle_seconds), least), most),
         h11_max_incomplete_event_size=_LONGEST_REQUEST_HEAD,
         ws=WebSocketProtocol,
         ws_max_size=int(settings.max_message_mb * MEBIBYTE),
@@ -57,7 +66,7 @@ def run_worker(
     config.load()
     config.ssl = tls
     handed = source.family not in (socket.AF_INET, socket.AF_INET6)
-    worker = _Worker(config, service, source if handed else None, announce, with_wyoming)
+    worker = _Worker(config, service, keys, source if handed else None, announce, with_wyoming)
     worker.run([] if handed else [source])
     if worker.failure:
         raise worker.failure
@@ -78,35 +87,21 @@ def _tls_context(settings: Settings) -> ssl.SSLContext | None:
 
 
 class _Connections(set[Any]):
-    """uvicorn's set of open connections. Counts them, and ends those that never ask anything."""
+    """uvicorn's set of open connections, counted."""
 
-    def __init__(self, metrics: Metrics, patience: float) -> None:
-        self._gauge, self._patience = metrics.connections, patience
-        self._timers: dict[object, asyncio.TimerHandle] = {}
+    def __init__(self, metrics: Metrics) -> None:
+        self._gauge = metrics.connections
 
     def add(self, connection: Any) -> None:
         super().add(connection)
         self._gauge.add(1)
-        if _is_http(connection):
-            later = asyncio.get_running_loop().call_later
-            self._timers[connection] = later(self._patience, self._end_if_mute, connection)
 
     def discard(self, connection: Any) -> None:
         if connection in self:
             super().discard(connection)
             self._gauge.add(-1)
-            if timer := self._timers.pop(connection, None):
-                timer.cancel()
 
     remove = discard
-
-    def _end_if_mute(self, connection: Any) -> None:
-        if connection.cycle is None:
-            connection.transport.abort()
-
-
-def _is_http(connection: object) -> bool:
-    return hasattr(connection, "cycle")
 
 
 class _Worker(uvicorn.Server):
@@ -114,6 +109,7 @@ class _Worker(uvicorn.Server):
         self,
         config: uvicorn.Config,
         service: Service,
+        keys: Keys,
         handed: socket.socket | None,
         announce: Announce,
         with_wyoming: bool,
@@ -124,23 +120,23 @@ class _Worker(uvicorn.Server):
         self.failure: OptionError | None = None  # raised once uvicorn has shut down in order
         self._stopping = asyncio.Event()
         self._adoptions: set[asyncio.Task[None]] = set()
-        patience = min(_FIRST_REQUEST_SECONDS, max(service.settings.idle_seconds, 5))
-        self.server_state.connections = _Connections(service.metrics, patience)
+        self._keys = keys
+        self.server_state.connections = _Connections(service.metrics)
 
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGTERM, self._stop, self._service.settings.drain_seconds)
         loop.add_signal_handler(signal.SIGINT, self._stop, 0)
+        loop.add_signal_handler(signal.SIGHUP, self._keys.reload)
         yield
 
     async def main_loop(self) -> None:
         service, details = self._service, {}
         if self._wyoming_port is not None:
-            from stapes.protocols.wyoming import start_wyoming
-
+            address = service.settings.host, self._wyoming_port
             try:
-                wyoming = await start_wyoming(service, service.settings.host, self._wyoming_port)
+                wyoming = await asyncio.start_server(self._serve_wyoming, *address)
             except OSError as error:
                 self.failure = OptionError(f"--wyoming-port cannot be used: {error.strerror}")
                 return
@@ -158,9 +154,18 @@ class _Worker(uvicorn.Server):
         await service.drain(self._drain_seconds)
         # Closing a socket with unread input resets it, which can lose the last messages.
         for _ in range(round(_GOODBYE_SECONDS / 0.02)):
-            if all(map(_is_http, self.server_state.connections)):
+            if all(isinstance(each, HttpProtocol) for each in self.server_state.connections):
                 break
             await asyncio.sleep(0.02)
+
+    async def _serve_wyoming(
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
+        try:
+            with contextlib.suppress(OSError):  # the network has failed
+                await Driver(TcpTransport(reader, writer), Wyoming(Request(), self._service)).run()
+        finally:
+            writer.transport.abort()
 
     def _stop(self, drain_seconds: float) -> None:
         self._drain_seconds = drain_seconds

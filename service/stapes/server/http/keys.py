@@ -1,0 +1,96 @@
+"""API keys: where they come from, and how a request carries one."""
+
+import base64
+import contextlib
+import hashlib
+import hmac
+import logging
+import re
+from collections.abc import Iterator
+
+from starlette.requests import HTTPConnection
+
+from stapes.errors import OptionError, StapesError
+from stapes.sessions.logs import log
+from stapes.sessions.refusals import Unauthorized
+from stapes.sessions.settings import Settings
+from stapes.text.files import read_text
+
+_LINE = re.compile(r"""(?P<quote>["']?)(?P<key>[^\s"'`,;\u2018-\u201f]+)(?P=quote)(\s+#.*)?""")
+# Such a line would otherwise become a key that anyone can guess.
+_TITLE = re.compile(
+    r"(?i:((stapes|api|access)[_-]?)*(key|token)s?(=.+)?)|[A-Z_]+KEYS?=.+|.*:|\[.*\]|//.*|[\W_]+"
+)
+
+
+class Keys:
+    """Holds only digests. They are of equal length, so comparing them tells nothing of a key's."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._digests = self._read()
+
+    def __len__(self) -> int:
+        return len(self._digests)
+
+    def reload(self) -> None:
+        """A file that cannot be used leaves the keys as they were."""
+        try:
+            self._digests = self._read()
+        except (StapesError, OSError) as error:
+            log("keys_not_reloaded", logging.ERROR, cause=str(error))
+        else:
+            log("keys_reloaded", keys=len(self))
+
+    def check(self, connection: HTTPConnection) -> bytes | None:
+        """The digest of the request's key, or None on a server that needs none."""
+        if not self._digests:
+            return None
+        offered = [hashlib.sha256(key).digest() for key in _offered_keys(connection)]
+        known = [one for one in offered for key in self._digests if hmac.compare_digest(one, key)]
+        if not known:
+            problem = "the API key is wrong" if offered else "this server needs an API key"
+            raise Unauthorized(f"{problem}; send it as `Authorization: Bearer KEY`")
+        return known[0]
+
+    def _read(self) -> set[bytes]:
+        keys = [key.strip() for key in self._settings.api_keys]
+        if self._settings.api_key_file:
+            keys += read_key_file(self._settings.api_key_file)
+        return {hashlib.sha256(key.encode()).digest() for key in keys}
+
+
+def read_key_file(path: str) -> list[str]:
+    keys = []
+    for number, line in enumerate(map(str.strip, read_text(path).splitlines()), 1):
+        if not line or line.startswith("#"):
+            continue
+        parts = _LINE.fullmatch(line)
+        if not parts or not parts["key"].isprintable() or _TITLE.fullmatch(parts["key"]):
+            # The line stays out of the message, as it may hold a key.
+            raise OptionError(
+                f"line {number} of {path} is not a key; write one key a line, with no spaces "
+                "or commas in it, and put # before a title or comment"
+            )
+        keys.append(parts["key"])
+    if not keys:
+        raise OptionError(f"{path} holds no keys")
+    return keys
+
+
+def _offered_keys(connection: HTTPConnection) -> Iterator[bytes]:
+    """Browsers cannot set headers on a websocket, so they put the key in a subprotocol."""
+    scheme, _, credentials = connection.headers.get("authorization", "").partition(" ")
+    if scheme.lower() in ("bearer", "token"):
+        yield credentials.strip().encode("latin-1")
+    if key := connection.query_params.get("api_key"):
+        yield key.encode()
+    names = connection.scope.get("subprotocols", [])[:8]
+    for previous, name in zip(["", *names], names, strict=False):
+        if previous.lower() in ("token", "bearer"):
+            yield name.encode(errors="replace")
+        elif name.startswith("openai-insecure-api-key."):
+            yield name.partition(".")[2].encode(errors="replace")
+        elif name.startswith("stapes-key."):
+            with contextlib.suppress(ValueError):
+                yield base64.urlsafe_b64decode(name.partition(".")[2] + "==")

@@ -1,0 +1,118 @@
+"""uvicorn's connections, made fit for many small messages and for clients that stall."""
+
+import asyncio
+import time
+from typing import Any
+
+from uvicorn.protocols.http.h11_impl import H11Protocol
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+from websockets.frames import Frame
+
+from stapes.protocols.transports import FAST_PATH, FastPath
+
+_SLICE_BYTES = 4096
+_TURN_SECONDS = 0.001
+
+
+class HttpProtocol(H11Protocol):
+    """Closes a connection whose next request is not there in time, however it trickles.
+
+    uvicorn's own timer stops at any byte: of half a request, or of a body that was refused.
+    """
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._timer: asyncio.TimerHandle | None = None
+        self._expect_request()
+
+    def on_response_complete(self) -> None:
+        self._expect_request()
+        super().on_response_complete()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._stop_timer()
+        super().connection_lost(exc)
+
+    def handle_websocket_upgrade(self, event: Any) -> None:
+        self._stop_timer()
+        super().handle_websocket_upgrade(event)
+
+    def _expect_request(self) -> None:
+        def close_if_none_came(last: object) -> None:
+            if self.cycle is last:
+                self.transport.close()
+
+        self._stop_timer()
+        self._timer = self.loop.call_later(self.timeout_keep_alive, close_if_none_came, self.cycle)
+
+    def _stop_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+
+
+class WebSocketProtocol(WebSocketsSansIOProtocol):
+    """Offers the fast path, past ASGI's queue, a task switch and two changes to the socket's
+    polling. And it parses a flood of messages in turns, so that it cannot stall other connections.
+    """
+
+    _fast_path: FastPath | None = None
+    _is_awaited = False
+    _unparsed = memoryview(b"")
+
+    def data_received(self, data: bytes) -> None:
+        if self._unparsed:
+            self._unparsed = memoryview(bytes(self._unparsed) + data)
+        elif len(data) <= _SLICE_BYTES:
+            super().data_received(data)
+        else:
+            self._unparsed = memoryview(data)
+            self._parse_for_a_turn()
+
+    def _parse_for_a_turn(self, paused: bool = False) -> None:
+        deadline = time.monotonic() + _TURN_SECONDS
+        while self._unparsed and not self.transport.is_closing():
+            if time.monotonic() > deadline:
+                self.transport.pause_reading()
+                self.loop.call_soon(self._parse_for_a_turn, True)
+                return
+            data, self._unparsed = self._unparsed[:_SLICE_BYTES], self._unparsed[_SLICE_BYTES:]
+            super().data_received(bytes(data))
+        self._unparsed = memoryview(b"")
+        if paused and not self.read_paused and not self.transport.is_closing():
+            self.transport.resume_reading()
+
+    async def run_asgi(self) -> None:
+        extensions: dict[str, Any] = self.scope["extensions"]
+        extensions[FAST_PATH] = self._fast_path = FastPath(self._limit_messages)
+        await super().run_asgi()
+
+    async def receive(self) -> Any:
+        self._is_awaited = True
+        try:
+            return await super().receive()
+        finally:
+            self._is_awaited = False
+            if self._unparsed and not self.transport.is_closing():
+                self.transport.pause_reading()  # uvicorn resumes once its queue is empty
+
+    def handle_bytes(self, event: Frame) -> None:
+        if not (event.fin and self._offer(bytes(event.data))):
+            super().handle_bytes(event)
+
+    def handle_text(self, event: Frame) -> None:
+        data = bytes(event.data)
+        if not (event.fin and data.isascii() and self._offer(data.decode())):
+            super().handle_text(event)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        if self._fast_path and self._fast_path.on_lost:
+            self._fast_path.on_lost()
+
+    def _offer(self, message: str | bytes) -> bool:
+        take = self._fast_path and self._fast_path.take
+        return bool(take and self._is_awaited and self.queue.empty() and take(message))
+
+    def _limit_messages(self, size: int | None) -> None:
+        name = "max_size" if hasattr(self.conn, "max_size") else "max_message_size"  # from 16.0 on
+        setattr(self.conn, name, max(size or 0, self.config.ws_max_size))
