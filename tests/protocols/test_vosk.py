@@ -1,5 +1,6 @@
 import pytest
 
+from stapes.search.grammar import word_loop
 from support.dialects import converse, open_socket, pieces, receive, receive_until, send
 
 EOF_MESSAGE = '{"eof" : 1}'
@@ -68,7 +69,12 @@ def test_alternatives(server, sample_pcm, expect):
 def test_a_phrase_list_is_a_closed_grammar(server, sample_pcm, expect):
     phrases = ["young man", "rather selfish", "rather cold"]
     replies = in_step(server, [sample_pcm], sample_rate=16000, phrase_list=[*phrases, "[unk]"])
-    assert text(replies) == expect(sample_pcm, phrases=phrases).text
+    assert text(replies) == expect(sample_pcm, **word_loop([*phrases, "[unk]"])).text != ""
+
+
+def test_the_words_of_a_phrase_list_come_in_any_order(server, sample_pcm):
+    replies = in_step(server, [sample_pcm], sample_rate=16000, phrase_list=["man young [unk]"])
+    assert "young man" in text(replies)
 
 
 def test_a_model_path_is_not_loaded_and_unknown_keys_are_reported(server, sample_pcm, expect):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from stapes.events import Done, Final, Partial, Word
+from stapes.events import Done, Final, Partial, Word, join_words
 from stapes.protocols import compatibility
 from stapes.protocols.dialect import Audio, Close, Commands, Dialect, End, Open, Request, Send
 from stapes.sessions.options import SessionOptions
@@ -59,7 +59,7 @@ class SherpaOnnx(Dialect):
     def result(self, words: Sequence[Word]) -> dict[str, Any]:
         """A token is a whole word."""
         return {
-            "text": " ".join(word.word for word in words),
+            "text": join_words(word.word for word in words),
             "tokens": [" " + word.word for word in words],
             "timestamps": [round(max(word.start - self._start, 0.0), 3) for word in words],
             "ys_probs": [compatibility.log_confidence(word) for word in words],

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from stapes.events import Done, Final, Flushed, Partial, Synced
+from stapes.events import Done, Final, Flushed, Partial, Synced, join_words
 from stapes.protocols import compatibility
 from stapes.protocols.compatibility import typed
 from stapes.protocols.dialect import (
@@ -17,6 +17,7 @@ from stapes.protocols.dialect import (
     Send,
     Sync,
 )
+from stapes.search.grammar import word_loop
 from stapes.sessions.options import SessionOptions
 from stapes.sessions.outbox import SessionEvent, StreamWarning
 from stapes.sessions.refusals import BadMessage, TooLarge
@@ -90,8 +91,8 @@ class Vosk(Dialect):
         stream = StreamOptions().updated(
             sample_rate=typed("sample_rate", config.get("sample_rate", 8000), float),
             alternatives=typed("max_alternatives", config.get("max_alternatives") or 0, int),
-            phrases=[phrase for phrase in phrases if phrase != "[unk]"],
             refine=compatibility.refine(self.request),
+            **word_loop(phrases),
         )
         self._with_alternatives = stream.alternatives > 0
         self._with_words = typed("words", config.get("words", True), bool)
@@ -103,7 +104,7 @@ class Vosk(Dialect):
     def _result(self) -> dict[str, Any]:
         """A long message can hold several utterances, and still gets one reply."""
         finals, self._finals = self._finals, []
-        best: dict[str, Any] = {"text": " ".join(final.text for final in finals)}
+        best: dict[str, Any] = {"text": join_words(final.text for final in finals)}
         if finals and self._with_words:
             best["result"] = [
                 {"word": word.word, "start": word.start, "end": word.end, "conf": word.confidence}
@@ -115,7 +116,7 @@ class Vosk(Dialect):
         readings = finals[-1].alternatives if finals else ()
         settled = [final.text for final in finals[:-1]]
         others = [
-            {"text": " ".join([*settled, other.text]), "confidence": other.confidence}
+            {"text": join_words([*settled, other.text]), "confidence": other.confidence}
             for other in readings[1:]
         ]
         best["confidence"] = readings[0].confidence if readings else 1.0

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from stapes.errors import AudioError, OptionError, StapesError
-from stapes.events import Done, Final
+from stapes.events import Done, Final, join_words
 from stapes.protocols import compatibility
 from stapes.protocols.compatibility import typed
 from stapes.protocols.dialect import Audio, Close, Commands, Dialect, End, Open, Request, Send
@@ -50,7 +50,7 @@ class Wyoming(Dialect):
         elif isinstance(event, Done):
             compatibility.log_warnings(self.protocol, self._session.warnings)
             language = self._session.model.language
-            text, self._texts = " ".join(self._texts), []
+            text, self._texts = join_words(self._texts), []
             yield _event(
                 "transcript", {"text": text} | ({"language": language} if language else {})
             )

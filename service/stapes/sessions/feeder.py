@@ -5,10 +5,11 @@ import contextlib
 import dataclasses
 import os
 import tempfile
+import threading
 from collections.abc import Iterable, Iterator
 from typing import IO
 
-from stapes.audio.files import AudioReader
+from stapes.audio.files import AudioReader, TooLong
 from stapes.audio.live import LiveAudio, RawFormat
 from stapes.errors import StapesError
 from stapes.sessions.refusals import TooLarge
@@ -42,7 +43,11 @@ class Feeder:
         options = session.streams[0].options
         self._declared = RawFormat(options.encoding, options.sample_rate, options.channels)
         encoding = "auto" if session.options.container else options.encoding
-        self._audio = LiveAudio(encoding, options.sample_rate, options.channels)
+        self._track = session.options.track
+        self._mix = options.channel is None  # so that the dialogue of surround sound stands out
+        self._audio = LiveAudio(
+            encoding, options.sample_rate, options.channels, track=self._track, mix=self._mix
+        )
         if session.state is State.RUNNING:  # it is resumed
             self._audio.format = self._declared
         self._head = b""  # what came before the format was settled
@@ -50,12 +55,10 @@ class Feeder:
 
     def offer(self, data: bytes) -> bool:
         """Takes audio at once if it can. If not, it is for `send`."""
-        session, audio = self.session, self._audio
-        is_quick = session.state is State.RUNNING and not audio.blocking
-        if not is_quick or len(data) > _SLICE_BYTES or not session.wants_input:
+        session = self.session
+        if not session.is_verbatim or len(data) > _SLICE_BYTES or not session.wants_input:
             return False
-        for piece in audio.feed(data):
-            session.receive_audio(piece)
+        session.receive_audio(data)
         return True
 
     async def send(self, data: bytes) -> None:
@@ -129,6 +132,7 @@ class UploadFeeder(Feeder):
         self._threads = service.upload_decoders
         self._file = file or tempfile.SpooledTemporaryFile(_KEPT_IN_MEMORY)  # noqa: SIM115
         self._longest = service.settings.max_upload_seconds
+        self._closed = threading.Event()
 
     def offer(self, data: bytes) -> bool:
         with naming_a_full_folder():
@@ -139,11 +143,15 @@ class UploadFeeder(Feeder):
         with naming_a_full_folder():  # the last of it is written now
             self._size = self._file.seek(0, os.SEEK_END)
         self._file.seek(0)
-        await self._take(self._decoded(), blocking=True)
+        try:
+            await self._take(self._decoded(), blocking=True)
+        except TooLong:
+            raise self._too_long() from None
         self.session.receive_end()
 
     def close(self) -> None:
         super().close()
+        self._closed.set()
         with contextlib.suppress(OSError):  # a write that failed is tried again
             self._file.close()
 
@@ -158,7 +166,13 @@ class UploadFeeder(Feeder):
                 yield from self._audio.finish()
                 return
             self._file.seek(0)
-        with AudioReader(self._file) as reader:
+        with AudioReader(
+            self._file,
+            track=self._track,
+            mix=self._mix,
+            max_seconds=self._longest,
+            stop=self._closed,
+        ) as reader:
             self._audio.format = RawFormat("pcm_f32le", reader.sample_rate, reader.channels)
             for block in reader.blocks(_BLOCK_SECONDS):
                 yield block.tobytes()
@@ -171,7 +185,10 @@ class UploadFeeder(Feeder):
         session.receive_audio(piece)
         whole = self._size * session.seconds_per_byte if session.is_verbatim else session.seconds
         if whole > self._longest:
-            raise TooLarge(
-                f"the recording is longer than {self._longest:g} s; split it, stream it, "
-                "or raise --max-upload-seconds"
-            )
+            raise self._too_long()
+
+    def _too_long(self) -> TooLarge:
+        return TooLarge(
+            f"the recording is longer than {self._longest:g} s; split it, stream it, "
+            "or raise --max-upload-seconds"
+        )

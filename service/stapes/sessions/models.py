@@ -33,6 +33,7 @@ class Model:
         source: str,
         recognizer: Recognizer,
         metrics: ModelMetrics,
+        batch_wait: float,
         on_batch: Callable[["Model", int, float], None],
     ) -> None:
         self.name, self.source, self.recognizer, self.metrics = name, source, recognizer, metrics
@@ -42,7 +43,9 @@ class Model:
         self.speed = self._warm_up()  # in seconds of audio for a second of processor time
         # A fused step runs on one thread, so more threads mean more batches at once.
         workers = recognizer.threads if recognizer.kernel.startswith("fused") else 1
-        self.engine = Engine(recognizer, workers, on_batch=functools.partial(on_batch, self))
+        self.engine = Engine(
+            recognizer, workers, on_batch=functools.partial(on_batch, self), batch_wait=batch_wait
+        )
 
     def bytes_per_second(self, options: StreamOptions) -> float:
         if options.encoding in SAMPLE_BYTES:
@@ -96,7 +99,9 @@ def load_models(
         name = named[1] if named else recognizer.name
         if name in models:
             raise OptionError(f"two models are named {name}; give one as --model OTHER={source}")
-        models[name] = Model(name, source, recognizer, its_metrics, on_batch)
+        models[name] = Model(
+            name, source, recognizer, its_metrics, settings.batch_wait_ms / 1000, on_batch
+        )
     return models
 
 

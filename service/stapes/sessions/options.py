@@ -16,6 +16,7 @@ class SessionOptions:
     model: str | None = None
     any_model: bool = False  # an unknown name gets the default model
     container: bool = False  # the bytes say their own format
+    track: int | None = None  # which of a container's sound tracks, from 0
     split_channels: bool = False
     resumable: bool = False  # give `SignedSnapshot` events
     snapshot: str | None = None  # continue from this; it overrides the other options

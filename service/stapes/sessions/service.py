@@ -123,12 +123,13 @@ class Service:
                 streams = await self.make_streams(model, options, options.stream)
             if self.draining:
                 raise _restarting()
+            warnings = () if resumed else streams[0].warnings
             session = Session(self._context, model, options, streams, owner, resumed)
         except BaseException:
             self._release(model)
             raise
         self._sessions[session] = time.monotonic(), abort
-        for warning in () if resumed else getattr(streams[0], "warnings", ()):
+        for warning in warnings:
             session.warn("skipped_hotword", warning)
         self.metrics.streams.add(1, options.protocol)
         self.metrics.resumed.add(resumed is not None)
@@ -219,8 +220,10 @@ class Service:
             raise Busy(f"the server has its limit of {most} open streams; try again shortly")
 
     def _model_of(self, snapshot: snapshots.SessionSnapshot) -> Model:
-        for model in self.models.values():
-            if model.fingerprint == snapshot.fingerprint:
+        """Best the one that made it; else one that takes over from that one."""
+        models = sorted(self.models.values(), key=lambda m: m.fingerprint != snapshot.fingerprint)
+        for model in models:
+            if model.recognizer.can_restore(snapshot.streams[0]):
                 return model
         raise SnapshotError(
             f"the snapshot belongs to a model, {snapshot.model}, that this server does not have "

@@ -83,6 +83,7 @@ class Session:
         self.flushes = resumed.flushes if resumed else 0
         self.finals = Counter(dict(enumerate(resumed.finals if resumed else ())))  # by channel
         self.seconds = 0.0  # of audio taken in on this connection
+        self.is_verbatim = False  # known from `start` on
         self.warnings: list[str] = []
         self.on_change: Callable[[], object] = lambda: None  # there may be events, or room
 

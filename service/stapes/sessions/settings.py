@@ -33,6 +33,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         str | None, _flag("int8|float32|float16", "by default int8 on the CPU, float16 on CUDA")
     ] = None
     kernel: Annotated[str, _flag("auto|fused|fallback", "fallback is standard ONNX")] = "auto"
+    batch_wait_ms: Annotated[
+        float, _flag("MS", "how long a step may wait, under load, to share a batch", most=1000)
+    ] = 40.0
 
     refine: Annotated[
         str | None,

@@ -8,7 +8,17 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any, TypeAlias
 
-from stapes.events import Done, Final, Flushed, Partial, Progress, SpeechEnd, SpeechStart, Word
+from stapes.events import (
+    Done,
+    Final,
+    Flushed,
+    Partial,
+    Progress,
+    SpeechEnd,
+    SpeechStart,
+    Word,
+    join_words,
+)
 from stapes.protocols import compatibility
 from stapes.protocols.deepgram.options import Listening
 from stapes.sessions.models import Model
@@ -76,7 +86,7 @@ def _model_identity(model: Model) -> tuple[str, Message]:
 
 
 def _text(words: Sequence[Word]) -> str:
-    return " ".join(word.word for word in words)
+    return join_words(word.word for word in words)
 
 
 class LiveReport(Report):

@@ -18,6 +18,7 @@ OPTIONS: dict[str, tuple[dict[str, Any], str]] = {
     "sample_rate": (_WHOLE, "Of raw audio."),
     "channels": (_WHOLE, "Of raw audio, interleaved."),
     "channel": (_WHOLE, "Recognise this channel alone, counted from 0."),
+    "track": (_WHOLE, "Which sound track of a container, counted from 0."),
     "split_channels": (_SWITCH, "Recognise each channel apart, not their mean."),
     "hotword": (_TEXTS, "A word or phrase to favour, as `text` or `text:boost`."),
     "hotword_boost": ({"type": "number"}, "A multiple of the model's tuned strength."),

@@ -24,6 +24,10 @@ def read_options(pairs: Iterable[tuple[str, str]]) -> SessionOptions:
             own[name] = text
         elif name in ("split_channels", "resumable"):
             own[name] = read_switch(name, text)
+        elif name == "track":
+            if not (text.isascii() and text.isdecimal() and len(text) < 5):
+                raise OptionError(f"track must be a whole number from 0, not {text[:60]!r}")
+            own[name] = int(text)
         elif (name, text) == ("encoding", "auto"):
             own["container"] = True
         elif name != "api_key":
