@@ -1,4 +1,4 @@
-"""One server with a key, the embedded model and a tiny one that takes no hotwords."""
+"""One server with a key, the embedded model and a tiny one that names no language."""
 
 import httpx
 import numpy as np

@@ -63,8 +63,8 @@ def test_keywords_are_hotwords(create, expect):
     assert create(keywords=["Young Man"]).parse().text == (
         expect(format=True, hotwords=["Young Man"]).text
     )
-    with pytest.raises(openai.BadRequestError, match="takes no hotwords"):
-        create(model="letters", keywords=["any"])
+    with pytest.raises(openai.BadRequestError, match="takes 1000 hotwords"):
+        create(keywords=["any"] * 1001)
 
 
 def test_a_longer_pause_can_be_asked_for(create):

@@ -123,7 +123,7 @@ def test_new_settings_lose_no_audio_and_times_go_on(call, sample_pcm, expect):
         ({"format": {"type": "audio/opus"}}, "format must be"),
         ({"format": {"type": "audio/pcm", "rate": 5}}, "sample_rate"),
         ({"transcription": {"language": "ja"}}, "language"),
-        ({"transcription": {"model": "letters", "keywords": ["any"]}}, "takes no hotwords"),
+        ({"transcription": {"keywords": ["any"] * 1001}}, "takes 1000 hotwords"),
     ],
 )
 def test_a_refused_update_changes_nothing(call, audio_input, cause):

@@ -36,13 +36,14 @@ def test_other_widths_and_channels(server, sample_pcm, expect):
     assert answer.data["text"] == expect(sample_pcm, format=True).text
 
 
-def test_names_are_hotwords_where_the_model_takes_them(server, sample_pcm, expect):
+def test_names_are_hotwords_up_to_the_limit(server, sample_pcm, expect):
     hints = {"transcript_names": ["Young Man"], "transcript_terms": ["selfish"]}
     (answer,) = ask_wyoming(server, Transcribe(**hints), *wyoming_audio(sample_pcm))
     expected = expect(sample_pcm, format=True, hotwords=["Young Man", "selfish"])
     assert answer.data["text"] == expected.text
 
-    (answer,) = ask_wyoming(server, Transcribe("letters", **hints), *wyoming_audio(sample_pcm))
+    too_many = Transcribe("letters", transcript_names=["any"] * 1001)
+    (answer,) = ask_wyoming(server, too_many, *wyoming_audio(sample_pcm[:3200]))
     assert answer.type == "transcript"
     server.wait_for("options_unused")
 
