@@ -52,6 +52,7 @@ def test_a_list_of_paths_may_start_at_the_current_folder(tmp_path, monkeypatch):
         ("a.jsonl", '{"path": "a.wav"}\n{"path": \n', "line 2: not valid JSON"),
         ("a.jsonl", '\n{"text": "hello"}\n', "line 2: no 'path'"),
         ("a.jsonl", '{"path": "a.wav", "offset": -3}', "line 1: 'offset' is '-3'"),
+        ("a.csv", 'path,offset\na.wav,"1,200"\n', "1,200, which is ambiguous"),
         ("a.csv", "path,offset,duration\na.wav,1,soon\n", "line 2: 'duration' is 'soon'"),
         ("a.csv", 'path,text\na.wav,"so\nb.wav,he\nc.wav,said"\n', "line 2: a quote opens"),
         ("a.csv", "path,text\na.wav,yes, please\n", "line 2: more cells"),
@@ -94,3 +95,12 @@ def test_bad_segments_name_their_line(tmp_path, line, cause):
     (tmp_path / "segments").write_text(f"good a 0 1\n{line}\n")
     with pytest.raises(OptionError, match=f"segments, line 2: .*{cause}"):
         read_manifest(tmp_path / "wav.scp")
+
+
+def test_a_start_names_a_part_only_where_a_file_has_several(tmp_path):
+    def parts(text):
+        (tmp_path / "a.csv").write_text("path,start,end\n" + text)
+        return [(r.offset, r.duration) for r in read_manifest(tmp_path / "a.csv")]
+
+    assert parts("a.wav,1,3\na.wav,5,\n") == [(1, 2), (5, None)]
+    assert parts("clip1.wav,1,3\nclip2.wav,5,6\n") == [(None, None)] * 2

@@ -38,9 +38,9 @@ def encode(samples, container, codec, rate=16000, *, live=False, video=False, de
     with av.open(file, "w", format=container, options=options) as output:
         track = output.add_stream(codec, rate=rate, layout=layout)
         if bit_rate:
-            track.bit_rate = bit_rate
+            track.codec_context.bit_rate = bit_rate
         if codec == "wavpack":
-            track.format = "s16p"
+            track.codec_context.format = "s16p"
         if video:
             pictures = output.add_stream("mpeg4", rate=1, width=32, height=32)
             black = np.zeros((32, 32, 3), np.uint8)

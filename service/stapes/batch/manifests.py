@@ -25,8 +25,10 @@ _COLUMNS = {
     ),
     "text": ("text", "transcript", "transcription", "sentence", "reference", "txt"),
     "id": ("id", "uttid", "utteranceid", "key"),
-    "offset": ("offset",),
-    "duration": ("duration",),
+    "offset": ("offset", "offsets", "offsetsec", "offsetseconds"),
+    "duration": ("duration", "durations", "durationsec", "durationseconds"),
+    "start": ("start", "starttime", "starts", "begin", "begintime"),
+    "end": ("end", "endtime", "ends", "stop"),
     "speaker": ("speaker", "speakerid", "spkid", "clientid"),
 }  # fmt: skip
 _LINES_BEFORE_HEADER = 20
@@ -39,7 +41,7 @@ def read_manifest(path: str | os.PathLike[str], *, strict: bool = True) -> list[
     """Relative paths start at the manifest's folder or, if only found there, the current one."""
     path = Path(path)
     recordings = []
-    for line, row in _rows(path, read_text(path)):
+    for line, row in _with_starts_as_offsets(list(_rows(path, read_text(path)))):
         recording = _recording(row, path, line)
         if strict and recording.problem:
             raise OptionError(recording.problem)
@@ -47,6 +49,18 @@ def read_manifest(path: str | os.PathLike[str], *, strict: bool = True) -> list[
     if not recordings:
         raise OptionError(f"{path} lists no recordings")
     return recordings
+
+
+def _with_starts_as_offsets(rows: list[tuple[int, Mapping[str, object]]]) -> _Rows:
+    """A start often tells where a clip was cut from. It names a part once a file has several."""
+    starts = {(str(row.get("path")), str(row["start"])) for _, row in rows if "start" in row}
+    are_parts = len(starts) > len({path for path, _ in starts})
+    for line, row in rows:
+        if are_parts and "start" in row and "offset" not in row:
+            start, end = str(row["start"]), str(row.get("end") or "")
+            part = _span(start, end) if end.strip() else {"offset": start}
+            row = {**row, **(part or {"problem": f"{start} to {end} is not a span of seconds"})}
+        yield line, row
 
 
 def _rows(path: Path, text: str) -> _Rows:
@@ -160,8 +174,14 @@ def _table_body(
         if any(cell.strip() for cell in cells[len(header) :]):
             problem = f"more cells than the header has; put quotes around text with {delimiter!r}"
             yield line, {"problem": problem}
-        else:
-            yield line, {field: cells[i] for field, i in columns.items() if i < len(cells)}
+            continue
+        row = {field: cells[i] for field, i in columns.items() if i < len(cells)}
+        # Spreadsheets that write a decimal comma put semicolons between the cells.
+        if delimiter != ";" and re.fullmatch(
+            r"[1-9]\d{0,2},\d{3}", offset := row.get("offset", "")
+        ):
+            row["problem"] = f"'offset' is {offset}, which is ambiguous; write it with no comma"
+        yield line, row
 
 
 def _kaldi_rows(path: Path, text: str) -> _Rows:
@@ -196,14 +216,14 @@ def _kaldi_rows(path: Path, text: str) -> _Rows:
             yield line, here | {"problem": "expected an utterance, a recording, a start and an end"}
         elif fields[0] not in listed:
             yield line, here | {"problem": f"{path.name} has no recording {fields[0]}"}
-        elif (part := _kaldi_part(fields[1], fields[2])) is None:
+        elif (part := _span(fields[1], fields[2])) is None:
             yield line, here | {"problem": f"{fields[1]} to {fields[2]} is not a span of seconds"}
         else:
             line, audio = listed[fields[0]]
             yield line, row(key, fields[0], audio) | part
 
 
-def _kaldi_part(start: str, end: str) -> dict[str, float] | None:
+def _span(start: str, end: str) -> dict[str, object] | None:
     first, last = _seconds(start), _seconds(end)
     if first is not None and re.fullmatch(r"-1(\.0*)?", end):  # To the end of the recording.
         return {"offset": first}
