@@ -16,6 +16,7 @@ from support.finals import spoken
         ("a hundred and five or forty thousand", "105 or 40,000."),
         ("born in nineteen eighty four", "Born in 1984."),
         ("from nineteen oh five to twenty twenty four", "From 1905 to 2024."),
+        ("ok that is ok", "OK that is OK."),
         ("oh i see", "Oh I see."),
         ("call five five five oh one two one", "Call 5550121."),
         ("up three point five per cent", "Up 3.5%."),

@@ -39,7 +39,14 @@ def written(said):
         ("we double five of them", KEPT),
         ("oh five people came", "oh 5 people came"),
         ("four hundred five one two", KEPT),  # 40512 or 400512
+        ("two hundred twelve five five five one two one two", "212-555-1212"),
+        ("one eight hundred flowers", "1-800 flowers"),
         # Neighbours
+        ("thirty forty thousand", KEPT),
+        ("one eighty degrees", KEPT),
+        ("the top ten twenty twenty four movies", KEPT),
+        ("number one two things", "number 1 2 things"),
+        ("one hundred and second", KEPT),
         ("five hundred six hundred people", "500, 600 people"),
         ("two thousand three thousand", "2000, 3000"),
         ("between five hundred and six hundred", "between 500 and 600"),
@@ -157,7 +164,8 @@ def spoken_digits(draw):
 def test_a_string_of_digits_reads_back_the_same(spoken, sentence):
     digits, said = spoken
     text = written(sentence.format(said))
-    assert re.sub(r"\D", "", text) == digits
+    is_kept = text.lower() == sentence.format(said)  # "two three hundred" may be an estimate
+    assert re.sub(r"\D", "", text) == digits or (is_kept and said.endswith(("hundred", "thousand")))
     if "number" in sentence and len(digits) > 4:
         assert text.replace("-", "") == f"my number is {digits}"
 

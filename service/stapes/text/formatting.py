@@ -94,6 +94,8 @@ def _sentence(spoken: Sequence[Word], *, opens: bool, closes: bool) -> list[Word
         if is_date or text.partition("'")[0] in _CAPITALISED or (opens and i == 0):
             # A hotword keeps the spelling that it was given: "iPhone".
             texts[i] = text[:1].upper() + text[1:] if text.islower() else text
+        if text == "ok":
+            texts[i] = "OK"
     if closes and not ends_sentence(texts[-1]) and texts[-1][-1:] not in ",;:":
         texts[-1] += "?" if opens and _is_question([text.lower() for text in texts[:3]]) else "."
     return [replace(word, word=text) for word, text in zip(words, texts, strict=True)]

@@ -117,8 +117,9 @@ class NumberReader:
             value, end = value * scale, end + 1
             has_and = self._said(end) == "and"
             rest, rest_end = self._below(scale, end + has_and)
-            if not rest or (rest == 2 and self._said(rest_end - 1) == "second"):
+            if not rest:
                 continue
+            self._is_doubtful |= self._said(rest_end - 1) == "second" and rest == 2
             following = SCALES.get(self._plain(rest_end), 0)
             if rest >= scale or following == scale or value + rest >= following > 0:
                 # "five hundred six hundred": the rest begins the next number, but where?

@@ -36,7 +36,9 @@ _MEASURES = _UNITS | _words(
 _FRACTIONS = {f"{word}s" for word in ORDINALS if word != "second"} | {"quarters", "halves"}
 _LABELS = _words("press dial extension option room number flight gate route line chapter page")
 _ACCOUNTS = _words("account card code id order pin policy reference confirmation serial password")
-_BEFORE_DIGITS = _LABELS | _ACCOUNTS | _words("phone call zip postcode digits ends ending")
+_BEFORE_DIGITS = (
+    _LABELS | _ACCOUNTS | _words("phone call zip postcode social dash digits ends ending")
+)
 _LINKS = _words("is was it's that's me us at on in with back")
 _BEFORE_YEARS = MONTHS | _words("in since by until till from to of year fiscal before after")
 _BEFORE_PRONOUN = _words("no the this that which any every each some another other last next")
@@ -148,6 +150,8 @@ class _Sentence:
                 if self._after(end) in _UNITS or other.scale > 1000:
                     return [_Written(one.start, one.end, "1"), *self._run(second)]
                 return [] if other.value <= 10 else None  # "one or two"
+            if other.value == 1 and one.value <= 10 and self._after(end) not in _UNITS:
+                return []
         return None
 
     def _decimal(self, whole: Run, fraction: Run) -> list[_Written] | None:
@@ -266,7 +270,7 @@ class _Sentence:
             return _Written(hour.start, end + 2, f"{text} {first.upper()}M")
         if first in ("am", "pm", "a.m", "p.m") and (first, second) != ("am", "i"):
             return _Written(hour.start, end + 1, f"{text} {first[0].upper()}M")
-        if minutes and self._before(hour.start) == "at" and first not in _MEASURES:
+        if minutes and self._before(hour.start) == "at" and first not in {*_MEASURES, "year"}:
             return _Written(hour.start, end, text)
         return None
 
@@ -298,16 +302,23 @@ class _Sentence:
         is_measured = self._after(end) in _MEASURES
         all_scaled = all(number.scale > 1 for number in run)
         digits = _digits(run)
+        is_announced = bool(cue & _BEFORE_DIGITS)
+        if len(run) == 2 and self._after(end).endswith("s"):
+            is_announced = False  # "number one two things"
         if not all_scaled and any(number.digits_if_split for number in run[:-1]):
-            if not (digits := _toll_free(run)):
+            if not (digits := _with_area_code(run)):
                 return []
-        elif all_scaled or not _is_digit_string(run, is_measured, bool(cue & _BEFORE_DIGITS)):
+        elif all_scaled or not _is_digit_string(run, is_measured, is_announced):
+            if _may_be_one_amount(run, is_measured and self._after(end) != "dollar"):
+                return []
             is_list = all_scaled or (_rises(run) and (is_measured or len(run) > 2))
             comma = "," if is_list and self._after(end) != "dollar" else ""
             apart = [_Written(n.start, n.end, _grouped(n) + comma) for n in run[:-1]]
             if any(number.scale > 1000 for number in run[:-1]):
                 apart = [w._replace(text=w.text + comma) for n in run[:-1] for w in self._single(n)]
             return apart + (self._single(run[-1]) or [_Written(run[-1].start, end, "1")])
+        if digits == "1800" and run[-1].scale > 1:
+            digits = "1-800"
         phone = _NORTH_AMERICAN.fullmatch(digits)
         if phone and not cue & _ACCOUNTS:
             digits = "-".join(filter(None, phone.groups()))
@@ -340,14 +351,26 @@ def _is_digit_string(run: Run, is_measured: bool, is_announced: bool) -> bool:
     return has_zero or len(_digits(run)) >= 7 or (len(run) > 3 and run[0].is_digit)
 
 
-def _toll_free(run: Run) -> str:
-    """The digits of "one eight hundred five five five...", where no 805 is meant."""
+def _may_be_one_amount(run: Run, is_measured: bool) -> bool:
+    """Like "thirty forty thousand", "one eighty degrees" or "top ten twenty twenty four"."""
+    first, last = run[-2:]
+    if first.scale == 1 and last.scale > 1:
+        return last.value > first.value * last.scale
+    if len(run) == 2:
+        return is_measured and first.is_digit and last.scale == 1 and last.value > 12
+    return len(run) == 3 and first.value in (19, 20) and last.value > 20 and last.value % 10 > 0
+
+
+def _with_area_code(run: Run) -> str:
+    """A phone number's length tells whether "eight hundred five" in it is 805, or 800 and 5."""
     has_one = run[0].value == 1
     code, rest = run[has_one], run[has_one + 1 :]
-    if code.value // 100 not in (8, 9) or any(number.digits_if_split for number in rest[:-1]):
+    if not code.digits_if_split or any(number.digits_if_split for number in rest[:-1]):
         return ""
-    digits = (code.digits_if_split or code.digits) + _digits(rest)
-    return "1" * has_one + digits if len(digits) == 10 else ""
+    digits = code.digits_if_split + _digits(rest)
+    if code.value // 100 in (8, 9) and (len(digits) == 10 or (has_one and len(digits) < 8)):
+        return "1" * has_one + digits
+    return _digits(run) if _NORTH_AMERICAN.fullmatch(_digits(run)) else ""
 
 
 def _price(run: Run) -> str:
