@@ -133,3 +133,8 @@ def test_dictionary_entries_are_matched_to_the_words_of_the_text(tmp_path):
     for word, phone in (("zoe", "Z"), ("o'brien", "B"), ("wi-fi", "W")):
         (tokens,) = lexicon.pronunciations(word)
         assert [lexicon.tokens[token] for token in tokens] == [phone, "UW_"]
+
+
+def test_an_empty_dictionary_is_refused(tmp_path, capsys):
+    assert lm(tmp_path, "a.txt", "--dictionary", "d.txt", "-o", "out", a_txt="a", d_txt="# none\n")
+    assert "d.txt holds no pronunciations" in capsys.readouterr().err

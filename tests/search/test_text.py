@@ -82,3 +82,7 @@ def test_letter_to_sound_learns_silent_letters_double_phones_and_context(tmp_pat
     rules = LetterToSound(tmp_path / "rules")
     assert np.mean([rules.guess(word) == [pronounce(word)] for word in words[::10]]) > 0.95
     assert rules.guess("taz") == rules.guess("") == rules.guess("a" * 49) == []
+
+
+def test_only_latin_letters_lose_their_marks():
+    assert spoken_words("Vie\u0323\u0302t グ мой") == ["viet", "グ", "мой"]

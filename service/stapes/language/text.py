@@ -47,6 +47,8 @@ _CLOSERS = "\"')]}_*,;:\u2019\u201d\u00bb"
 _SENTENCE_ENDS = tuple(".!?\u3002\u0964\u061f")
 _INITIALS = re.compile(r"[A-HJ-Z]\.|(?:[A-Za-z]\.){2,}")
 _APOSTROPHES = str.maketrans(dict.fromkeys("\u2018\u2019\u02bc\u00b4`", "'"))
+# Those on Latin letters, and the marks that are spaced like letters, as in Hawai'i.
+_ACCENTS = re.compile(r"(?<=[\x00-\u02ff])[\u0300-\u036f]+|[\u02b0-\u02ff]")
 # Unicode names most other Latin letters after a plain one: LATIN SMALL LETTER O WITH STROKE.
 _NAMED_LETTER = re.compile(
     r"LATIN (?:SMALL )?(?:LETTER|LIGATURE) (?:\w+ )*?(\w\w?)(?: WITH .*| BAR)?"
@@ -69,12 +71,11 @@ def plain_spelling(word: str, *, english: bool = True) -> str:
     lower = lower.translate(_APOSTROPHES)
     if lower.isascii():
         return lower
-    return "".join(map(_plain_letter, unicodedata.normalize("NFKD", lower).lower()))
+    letters = _ACCENTS.sub("", unicodedata.normalize("NFKD", lower).lower())
+    return "".join(map(_plain_letter, unicodedata.normalize("NFC", letters)))
 
 
 def _plain_letter(letter: str) -> str:
-    if unicodedata.combining(letter) or "\u02b0" <= letter <= "\u02ff":  # as in Hawai'i
-        return ""
     named = _NAMED_LETTER.fullmatch(unicodedata.name(letter, ""))
     return _OTHER_LETTERS.get(letter) or (named[1].lower() if named else letter)
 

@@ -24,8 +24,10 @@ class Row(NamedTuple):
 
 
 def read_rows(path: Path, *, english: bool) -> Iterator[Row]:
-    for number, whole_line in enumerate(read_text(path).split("\n"), 1):
-        line = _COMMENT.split(whole_line)[0].strip()
+    lines = [_COMMENT.split(line)[0].strip() for line in read_text(path).split("\n")]
+    if not any(lines):
+        raise OptionError(f"{path} holds no pronunciations")
+    for number, line in enumerate(lines, 1):
         if not line.strip(",;"):
             continue
         word, *units = line.split()
