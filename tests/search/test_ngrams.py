@@ -99,6 +99,14 @@ def test_a_mixture_is_the_weighted_mean_and_its_weights_can_be_found():
     assert fit_weights(models, HELD_OUT)[0] > 0.85
 
 
+def test_weights_by_context_predict_sentences_of_either_source_better():
+    other = np.where(TRAINING > 0, WORDS - TRAINING + 1, 0).astype(np.int32) % WORDS
+    models = [NgramCounts.of(text, WORDS, 3).model() for text in (TRAINING, other)]
+    fixed, by_context = (interpolate(models, [1, 1], by_context=flag) for flag in (False, True))
+    assert_sums_to_one(by_context)
+    assert by_context.perplexity(HELD_OUT) < 0.98 * fixed.perplexity(HELD_OUT)
+
+
 ARPA = r"""made by some toolkit
 \data\
 ngram 1=5

@@ -11,6 +11,8 @@ from stapes.language.building.model import NgramModel, Values, unclaimed_mass
 from stapes.language.building.tree import Level, Tree, subset, union
 from stapes.language.text import Tokens
 
+UNSEEN_SHARE = 0.1  # of its unigram probability, for a context that a source never had
+
 
 class Source(Protocol):
     """Counts, or a finished model."""
@@ -18,26 +20,39 @@ class Source(Protocol):
     def model(self, within: Tree | None = None) -> NgramModel: ...
 
 
-def combine(sources: Sequence[Source], weights: Sequence[float], max_ngrams: int) -> NgramModel:
+def combine(
+    sources: Sequence[Source],
+    weights: Sequence[float],
+    max_ngrams: int,
+    *,
+    by_context: bool = False,
+) -> NgramModel:
     """The sources' mixture, with every word and at most `max_ngrams` longer n-grams."""
-    mixture = interpolate([source.model() for source in sources], weights)
+    mixture = interpolate([source.model() for source in sources], weights, by_context=by_context)
     if mixture.size - len(mixture.tree[0]) <= max_ngrams:
         return mixture
     kept = most_useful(mixture, max_ngrams)
     del mixture
-    return interpolate([source.model(kept) for source in sources], weights)
+    return interpolate([source.model(kept) for source in sources], weights, by_context=by_context)
 
 
-def interpolate(models: Sequence[NgramModel], weights: Sequence[float]) -> NgramModel:
-    """One back-off model, equal to the weighted mean on every n-gram that any model lists."""
+def interpolate(
+    models: Sequence[NgramModel], weights: Sequence[float], *, by_context: bool = False
+) -> NgramModel:
+    """One back-off model, equal to the weighted mean on every n-gram that any model lists.
+
+    With `by_context`, a model's weight is also multiplied by how likely it finds the context, so
+    that after "thou" the books decide, and after "um" the conversations.
+    """
     if len(models) == 1:
         return models[0]
     tree, all_places = union([model.tree for model in models])
     probabilities = [np.zeros(len(level), np.float32) for level in tree]
     frequencies = [np.zeros(len(level), np.float32) for level in tree]
+    totals = [np.zeros(len(level), np.float32) for level in tree[:-1]]  # of each context's weights
     for model, weight, places in zip(models, weights, all_places, strict=True):
         share = np.float32(weight / sum(weights))
-        own = np.zeros(1, np.float32)
+        own, joint = np.zeros(1, np.float32), np.array([share])
         for depth, level in enumerate(tree):
             own = own[level.suffixes]
             if 0 < depth < len(places):
@@ -47,7 +62,17 @@ def interpolate(models: Sequence[NgramModel], weights: Sequence[float]) -> Ngram
             if depth < len(places):
                 own[places[depth]] = model.probabilities[depth]
                 frequencies[depth][places[depth]] += share * model.frequencies[depth]
-            probabilities[depth] += share * own
+            if not by_context:
+                probabilities[depth] += share * own
+                continue
+            joint = joint[level.contexts] * own
+            probabilities[depth] += joint
+            if depth == 0:  # Kneser-Ney's unigrams are not frequencies
+                joint = share * model.frequencies[0] + np.float32(UNSEEN_SHARE) * joint
+            if depth < len(totals):
+                totals[depth] += joint
+    for depth in range(1, len(tree)) if by_context else ():
+        probabilities[depth] /= totals[depth - 1][tree[depth].contexts]
     return NgramModel.normalized(tree, probabilities, frequencies)
 
 
