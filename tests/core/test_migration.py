@@ -56,11 +56,11 @@ def test_the_open_words_and_the_clock_are_kept(later, name, sample_pcm):
 
 
 def test_hotwords_are_numbered_as_they_were(recognizer):
-    hotwords = ["ill disposed", "ill", "ignored:0", "young , man", "ill will"]
+    hotwords = ["ill disposed", "ill", "ignored:0", "young , man", "ill will", "gate, 2"]
     options = recognizer.stream().options.updated(hotwords=hotwords)
     assert released._numbered_hotwords(options) == [
-        *("ill", "ill", "young"),
-        *("disposed", "will", "man"),
+        *("ill", "ill", "young", "gate,"),
+        *("disposed", "will", "man", "2"),
     ]
 
 

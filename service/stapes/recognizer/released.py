@@ -2,6 +2,7 @@
 
 import functools
 import lzma
+import re
 import struct
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +11,6 @@ from stapes.bundle import Bundle
 from stapes.bundle.folder import EMBEDDED
 from stapes.events import Word
 from stapes.language.text import spoken_words
-from stapes.search.options import Phrase
 from stapes.search.settings import Timing
 from stapes.streams.migration import Migration, OpenWords
 from stapes.streams.options import StreamOptions
@@ -29,6 +29,7 @@ _TIMING = Timing(frame_seconds=0.04, start_offset=-0.04, end_offset=0.08)
 _PROGRESS = struct.Struct("<8x4I4x")  # frames, first uncommitted frame, hypotheses, links
 _HYPOTHESIS = struct.Struct("<16xI40xI16x")  # last link, frame of the last unit
 _LINK = struct.Struct("<2I4x2I20x2f")  # previous, word, first and last frame, share, support
+_PHRASE = re.compile(r"(.*?)(?:\s/([^/]+)/)?(?::([-+]?\d+(?:\.\d+)?))?", re.DOTALL)
 _NO_LINK, _HOTWORD = 0xFFFFFFFF, 0x80000000
 _SUPPORT_DELAY = 3  # a word's final support is stored with the third word after it
 
@@ -100,13 +101,18 @@ class _Node:
 
 def _numbered_hotwords(options: StreamOptions) -> list[str]:
     """0.1.0 numbered the words of its phrase tree level by level, twice where a phrase both ends
-    and goes on."""
+    and goes on. It also read them in its own way."""
     root = _Node()
-    for phrase in map(Phrase.parse, options.phrases or options.hotwords):
-        if options.phrases or (options.hotword_boost if phrase.boost is None else phrase.boost):
+    for written in options.phrases or options.hotwords:
+        parts = _PHRASE.fullmatch(written.strip())
+        assert parts is not None
+        text, given, boost = parts.groups()
+        if boost and text[-1:].isdigit() and re.fullmatch(r"[0-5]\d", boost):
+            text, boost = f"{text}:{boost}", None  # a time of day
+        if options.phrases or float(boost or options.hotword_boost):
             node = root
-            for index, word in enumerate(phrase.words):
-                units = phrase.pronunciations[index] if phrase.pronunciations else None
+            for index, word in enumerate(text.split()):
+                units = tuple(given.split("|")[index].split()) if given else None
                 if units or spoken_words(word, english=True):
                     node = node.following.setdefault((word, units), _Node())
             node.ends_phrase = True
