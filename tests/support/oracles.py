@@ -10,14 +10,25 @@ import pickle
 import subprocess
 import sys
 import tempfile
-import venv
 from pathlib import Path
+
+import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 REQUIREMENTS = {
     "paddle": ["paddlepaddle==2.6.2", "numpy<2", "setuptools"],
     "tensorflow": ["tensorflow-cpu==2.19.1"],
 }
+UV = [sys.executable, "-m", "uv", "--quiet"]
+
+
+def older_python():
+    """Neither framework has wheels for Python 3.13 or later."""
+    if sys.version_info < (3, 13):
+        return sys.executable
+    find = [sys.executable, "-m", "uv", "python", "find", "--system", "--no-project", ">=3.9,<3.13"]
+    found = subprocess.run(find, capture_output=True, text=True).stdout.strip()
+    return found or pytest.skip("needs Python 3.12 or earlier beside this one")
 
 
 def python_of(name):
@@ -29,8 +40,9 @@ def python_of(name):
     with (folder / "install.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (stamp.exists() and python.exists() and stamp.read_text() == wanted):
-            venv.create(folder, symlinks=True)
-            install = [sys.executable, "-m", "uv", "pip", "install", "-q", "--python", python]
+            create = [*UV, "venv", "--allow-existing", "--python", older_python(), folder]
+            subprocess.run(create, check=True)
+            install = [*UV, "pip", "install", "--python", python]
             subprocess.run([*install, *REQUIREMENTS[name]], check=True)
             stamp.write_text(wanted)
     return python
