@@ -71,7 +71,8 @@ def install(machine):
 def mp3(tmp_path_factory, sample_pcm):
     """With a title in Latin-1, as old tags have, which a strict reader would stop at."""
     path = tmp_path_factory.mktemp("recordings") / "talk.mp3"
-    audio = encode(np.frombuffer(sample_pcm, "<i2"), "mp3", "libmp3lame", id3v2_version="0")
+    samples = np.frombuffer(sample_pcm, "<i2")
+    audio = encode(samples, "mp3", "libmp3lame", bit_rate=128_000, id3v2_version="0")
     path.write_bytes(audio + b"TAGCaf\xe9".ljust(128, b"\0"))
     return path
 

@@ -10,13 +10,11 @@ from websockets.exceptions import InvalidStatus
 from wyoming.asr import Transcribe
 
 from stapes.audio.resample import resample
-from stapes.enrich.refine.models import prepare
-from stapes.errors import ModelError
 from support.dialects import BEARER, ask_wyoming, converse, open_socket, pieces, wyoming_audio
 from support.recordings import wav
 from support.server import PATIENCE, Server, transcript
+from support.whisper import TINY, tiny_whisper
 
-WHISPER = "openai/whisper-tiny"
 RATE = 24000  # the only one that OpenAI's Realtime API has
 
 
@@ -99,14 +97,9 @@ def test_the_same_words(route, server, http, audio, expect):
 
 @pytest.fixture(scope="module")
 def refining():
-    try:
-        prepare(WHISPER)
-    except ModelError as error:
-        if "fetching it failed" not in str(error):
-            raise
-        pytest.skip(str(error))
+    tiny_whisper()
     with (
-        Server("--refine", WHISPER, "--refine-threads", 1, "--wyoming-port", 0) as server,
+        Server("--refine", TINY, "--refine-threads", 1, "--wyoming-port", 0) as server,
         httpx.Client(base_url=server.http, timeout=PATIENCE) as http,
     ):
         yield server, http
