@@ -47,6 +47,7 @@ def test_other_tracks_are_named_and_can_be_chosen(speech, container):
     data = with_tracks({"deu": 0 * speech, "eng": speech}, container)
     samples, _, (note,) = heard_every_way(data)
     assert np.abs(samples).max() < 0.001
+    assert len(samples) == len(read(with_tracks({"deu": 0 * speech}, container))[0])
     assert "only track 0 of 2 sound tracks (0 in deu, 1 in eng)" in note
     samples, _, warnings = heard_every_way(data, track=1)
     assert (samples.std(), warnings) == (pytest.approx(speech.std() / 32768, rel=0.1), [])

@@ -40,7 +40,10 @@ def test_lossless_formats_give_the_samples_exactly(speech, name, wrap):
 @pytest.mark.parametrize("name", LOSSY)
 def test_lossy_formats_keep_the_sound_in_place(speech, name):
     data = encode(speech, *LOSSY[name])
-    assert np.corrcoef(read_audio(data)[:60000], speech[:60000])[0, 1] > 0.9
+    # The MP3 encoder of PyAV 19 declares a delay that is 529 samples too short.
+    late = len(read_audio(data)) - len(speech) if name == "mp3" else 0
+    assert late in (0, 529)
+    assert np.corrcoef(read_audio(data)[late:][:60000], speech[:60000])[0, 1] > 0.9
     assert read(data)[1] == []
 
 

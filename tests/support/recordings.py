@@ -73,7 +73,8 @@ def matroska(packets, rate=8000, declared=None):
     for time, samples in packets:
         block = element("a3", b"\x81\0\0\x80" + np.asarray(samples, "<i2").tobytes())
         parts.append(element("1f43b675", element("e7", time) + block))
-    return element("1a45dfa3", element("4282", b"matroska")) + element("18538067", b"".join(parts))
+    header = element("1a45dfa3", element("4282", b"matroska"))
+    return header + element("18538067", b"".join(parts))
 
 
 def with_tracks(tracks, container="mp4", codec="aac", rate=16000):

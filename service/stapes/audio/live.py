@@ -140,11 +140,11 @@ class LiveAudio:
         with reader:
             form = Form(reader.sample_rate, reader.channels)
             mixer = self._settle(form)
+            self._warn(reader.warnings)
+            reader.warnings = self.warnings  # So that later ones show even if no more sound comes.
             for block in reader.blocks(0):
-                self._warn(reader.warnings)
                 for fitting in mixer.add(Sound(form, block)):
                     yield fitting, mixer.sample_rate
-            self._warn(reader.warnings)
 
     def _warn(self, messages: Iterable[str]) -> None:
         for message in messages:

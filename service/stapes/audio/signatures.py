@@ -48,7 +48,9 @@ ID3 = Signature(b"", b"ID3", b"[\2-\4]\0.[\0-\x7f][\0-\x7f][\0-\x7f][\0-\x7f]")
 FIRST_BYTES = {
     "wav": WAV,
     "ogg": Signature(b"", b"OggS\0\2" + bytes(8)),
-    "matroska": Signature(b"", b"\x1a\x45\xdf\xa3", b"[\x01\x10\x40\x90-\xbf][\0-\x42\xbf\xec]"),
+    "matroska": Signature(
+        b"", b"\x1a\x45\xdf\xa3", b"[\1\x90-\xbf][\0\x42][\0\x82\x86][\0\x81-\x88]"
+    ),
     "flac": Signature(b"", b"fLaC", b"[\0\x80]\0\0\x22"),
     "mov": Signature(b"\0\0[\0\1].", b"ftyp"),
     "amr": Signature(b"", b"#!AMR", b"[\n-]"),

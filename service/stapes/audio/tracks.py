@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from stapes.audio import framing
 from stapes.audio.byte_sources import ByteSource, FileSource
@@ -102,7 +102,7 @@ class Track:
         self.form = form_of(described.sample_rate, described.layout)
         self._joiner = FrameJoiner(self.form)
         pictures = self._pictures_start() if self._has_clock else None
-        starts = [time for time in (pictures, frame and frame.time) if time is not None]
+        starts = [time for time in (pictures, frame.time if frame else None) if time is not None]
         self._origin = min(starts, default=None)
         self._timeline: Timeline[AudioFrame | float] = Timeline(pictures, live=self._live)
         self._seconds = self._latest = 0.0
@@ -205,12 +205,12 @@ class Track:
             raise_if_not_damage(error)
             self._stopped_early = True
 
-    def _packets(self) -> Iterator["Packet"]:
+    def _packets(self) -> Iterator["Packet[Any]"]:
         streams = self._container.streams
         with suppress(IndexError):  # PyAV's last word, if a track has appeared since the start.
             yield from self._container.demux([*streams.audio, *streams.video])
 
-    def _frames_of(self, packet: "Packet") -> list["AudioFrame | float"]:
+    def _frames_of(self, packet: "Packet[Any]") -> list["AudioFrame | float"]:
         import av
 
         try:
@@ -222,9 +222,9 @@ class Track:
             return []
         return [min(float(packet.duration * packet.time_base), 1.0)]
 
-    def _note_start(self, packet: "Packet") -> None:
+    def _note_start(self, packet: "Packet[Any]") -> None:
         if self._first is None and packet.pts is not None and not _is_cover(packet.stream):
-            time = float(packet.pts * packet.time_base)
+            time = max(float(packet.pts * packet.time_base), 0.0)  # Before 0 is a decoder's run-up.
             self._earliest = time if self._earliest is None else min(self._earliest, time)
 
     def losses(self, *, reached_end: bool) -> list[str]:

@@ -161,7 +161,7 @@ def _stems(item: Input, source: _Source, *, is_alone: bool) -> list[object]:
     if item.part is None:
         return whole
     label = re.sub(r"[^\w.-]", "_", name)[:60] if name else item.part
-    own = [f"{stem}-{label}", marked(source.path, name, item.part)]
+    own: list[object] = [f"{stem}-{label}", marked(source.path, name, item.part)]
     if item.recording.offset:
         return own
     # Many manifests give every whole file an offset of 0.

@@ -29,3 +29,9 @@ class SessionOptions:
             raise OptionError("channel picks one channel and split_channels takes all; give one")
         if self.container and self.resumable:
             raise OptionError("only raw audio can be resumed; name its encoding")
+
+
+def read_track(text: str) -> int | None:
+    if text and not (text.isascii() and text.isdecimal() and len(text) < 5):
+        raise OptionError(f"track must be a whole number from 0, not {text[:60]!r}")
+    return int(text) if text else None

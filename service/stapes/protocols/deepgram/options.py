@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from stapes.errors import OptionError
 from stapes.protocols import compatibility
 from stapes.search.options import MAX_BOOST
-from stapes.sessions.options import SessionOptions
+from stapes.sessions.options import SessionOptions, read_track
 from stapes.sessions.service import Service
 from stapes.streams.options import StreamOptions
 
@@ -106,6 +106,7 @@ def read_query(pairs: Iterable[tuple[str, str]], service: Service, *, live: bool
         model=model.name,
         container=encoding not in _RAW,
         split_channels=query.switch("multichannel"),
+        track=read_track(query.text("track")),
         tag=",".join(tags) or None,
     )
     return Listening(

@@ -8,7 +8,7 @@ import msgspec
 from stapes import events
 from stapes import wire as messages
 from stapes.errors import OptionError
-from stapes.sessions.options import SessionOptions
+from stapes.sessions.options import SessionOptions, read_track
 from stapes.sessions.outbox import SessionEvent, SignedSnapshot, StreamWarning
 from stapes.sessions.refusals import BadMessage
 from stapes.streams.options import StreamOptions
@@ -25,9 +25,7 @@ def read_options(pairs: Iterable[tuple[str, str]]) -> SessionOptions:
         elif name in ("split_channels", "resumable"):
             own[name] = read_switch(name, text)
         elif name == "track":
-            if not (text.isascii() and text.isdecimal() and len(text) < 5):
-                raise OptionError(f"track must be a whole number from 0, not {text[:60]!r}")
-            own[name] = int(text)
+            own[name] = read_track(text)
         elif (name, text) == ("encoding", "auto"):
             own["container"] = True
         elif name != "api_key":

@@ -13,7 +13,7 @@ from stapes.events import Done, Final, Transcript
 from stapes.protocols import compatibility
 from stapes.protocols.compatibility import typed
 from stapes.protocols.dialect import Accept, Commands, Dialect, Open, Send, UploadDialect
-from stapes.sessions.options import SessionOptions
+from stapes.sessions.options import SessionOptions, read_track
 from stapes.sessions.outbox import SessionEvent
 from stapes.sessions.refusals import status_of
 from stapes.streams.options import StreamOptions
@@ -99,9 +99,15 @@ class Transcriptions(OpenAiDialect, UploadDialect):
         take("chunking_strategy[type]", "")
         if typed("temperature", take("temperature", "0"), float):
             warnings += compatibility.no_effect(["temperature"])
+        track = read_track(take("track", ""))
         warnings += compatibility.no_effect(fields)
         options = SessionOptions(
-            protocol=self.protocol, live=False, container=True, stream=stream, model=model.name
+            protocol=self.protocol,
+            live=False,
+            container=True,
+            stream=stream,
+            model=model.name,
+            track=track,
         )
         return Open(options, file.file)
 
