@@ -8,6 +8,7 @@ window while there is spare processor time, and are refused when there is none.
 import asyncio
 import logging
 import time
+from collections import deque
 from collections.abc import Callable
 
 from stapes.sessions.logs import log
@@ -17,9 +18,10 @@ _USUAL_CHUNK = 0.16  # seconds; the lag limit holds for steps up to this long, a
 _WINDOW_CHUNKS = 2.5  # long enough for a newcomer's first steps to show
 _LONGEST_WAIT = 4.0
 _LEAST_CALM_DOWN = 2.0  # seconds for which one bad window keeps newcomers out
-_CPU_TARGET = 0.85  # the share of processor time to fill
+_SETTLING_WINDOWS = 3  # after which a newcomer is taken to show in the load
+_CPU_TARGET = 0.9  # the share of processor time to fill
 _CPU_CEILING = 0.95  # and to creep up to, one stream at a time
-_CPU_SLOW_DOWN = 0.6  # the share from which to go slowly
+_CPU_WATCHFUL = 0.6  # the share from which a little lag is a warning
 _ALWAYS_ADMITTED = 4  # so that a machine that is busy with other things still serves
 
 
@@ -36,6 +38,7 @@ class LoadMeter:
         """A stream of `cost` 1 runs at `audio_per_cpu_second`; one of cost 2 at half that."""
         self.streams = 0
         self._cost = 0.0  # of all open streams
+        self._earlier_costs = deque([0.0], _SETTLING_WINDOWS)  # as each of the last windows began
         self._window = _WINDOW_CHUNKS * max(longest_chunk, _USUAL_CHUNK)
         self._calm_down = max(_LEAST_CALM_DOWN, 2 * self._window)
         # A long step keeps the others waiting for longer, with no more load than a short one.
@@ -100,14 +103,17 @@ class LoadMeter:
             self._lagging_until = now + self._calm_down
         busy = cpu / elapsed / self._cores
         self._saturated = busy >= _CPU_TARGET
+        # Newcomers that have hardly begun to send will soon cost as much as the others.
+        expected = busy * max(self._cost / max(self._earlier_costs[0], 1), 1)
+        self._earlier_costs.append(self._cost)
         self._quota = max(
             _CPU_TARGET * self._cores * self._speed - self._cost,  # sees past uploads, which yield
-            self._cost * (_CPU_TARGET - busy),  # sees past streams that are open and silent
+            self._cost * (_CPU_TARGET - expected),  # sees past streams that are open and silent
         )
-        if busy > _CPU_SLOW_DOWN:
+        if busy > _CPU_WATCHFUL and lag > self._max_lag / 5:
             # Lag stays small until just before the edge, so its first rise is the warning.
-            self._quota = 0 if lag > self._max_lag / 5 else self._quota / 2
-        if lag < self._max_lag / 10 and busy < _CPU_CEILING:
+            self._quota = 0
+        if lag < self._max_lag / 10 and expected < _CPU_CEILING:
             self._quota = max(self._quota, 1)  # batches grow, so a busy core still has room
         figures = {"lag": lag, "cpu": cpu / elapsed, "speed": self._speed, "quota": self._quota}
         rounded = {name: round(value, 3) for name, value in figures.items()}
