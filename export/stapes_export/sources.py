@@ -9,18 +9,19 @@ from typing import Any
 from stapes.bundle import Bundle
 from stapes.bundle.fields import Fields
 from stapes.bundle.folder import check_destination
-from stapes.bundle.hub import local_path
 from stapes.errors import ModelError
 from stapes.text.files import read_text
 from stapes_export.request import Request
+from stapes_export.sherpa.files import fetch
 
 # Modules with `accepts(request) -> bool` and `convert(request) -> Bundle`, asked in this order.
 # Those that must read a checkpoint to tell come last.
 IMPORTERS = (
     "stapes_export.importers.script",
     "stapes_export.importers.described",
-    "stapes_export.importers.stateful_onnx",
     "stapes_export.importers.rebuilt",
+    "stapes_export.sherpa",
+    "stapes_export.importers.stateful_onnx",
     "stapes_export.icefall",
     "stapes_export.importers.deepspeech",
 )
@@ -48,7 +49,7 @@ def import_model(
         if isinstance(value, os.PathLike):
             fields.values[key] = str(Path(value).absolute())
 
-    request = Request(local_path(source), Path(folder), fields, base)
+    request = Request(fetch(source, fields.values.get("precision")), Path(folder), fields, base)
     if not request.source.exists() and ".py:" not in request.source.name:
         raise ModelError(f"there is no model at {os.fspath(source)}")
     for name in IMPORTERS:

@@ -119,16 +119,18 @@ def run_steps(
     lengths = np.array([len(x) for x in inputs], np.int32)
     needed = manifest.offline_frames(int(lengths.max()))
     chunk = needed if manifest.offline_reason else manifest.chunk_frames
-    features = np.zeros((len(inputs), -(-needed // chunk) * chunk, manifest.feature_size), "f4")
+    overlap = manifest.overlap_frames
+    padded = -(-(needed - overlap) // chunk) * chunk
+    features = np.zeros((len(inputs), padded + overlap, manifest.feature_size), "f4")
     for row, x in zip(features, inputs, strict=True):
         row[: len(x)] = x
     names = ["output", *(state.output_name for state in manifest.states)]
     values = [state.initial_value(len(inputs)) for state in manifest.states]
     outputs = []
-    for start in range(0, features.shape[1], chunk):
+    for start in range(0, padded, chunk):
         feed = {state.name: value for state, value in zip(manifest.states, values, strict=True)}
-        feed["features"] = features[:, start : start + chunk]
-        feed["lengths"] = np.clip(lengths - start, 0, chunk)
+        feed["features"] = features[:, start : start + chunk + overlap]
+        feed["lengths"] = np.clip(lengths - start, 0, chunk + overlap)
         with reported_as("ONNX Runtime cannot run the graph"):
             output, *values = session.run(names, feed)
         outputs.append(output)

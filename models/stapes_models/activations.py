@@ -42,6 +42,7 @@ FORMULAS: dict[str, Callable[[Array, float, float], Array]] = {
     "softsign": lambda x, a, b: x / (1 + abs(x)),
     "softplus": lambda x, a, b: _softplus(x),
     "swish": lambda x, a, b: x * _sigmoid(x - b),
+    "swoosh": lambda x, a, b: _softplus(x - a) - 0.08 * x - b,
     "gelu": lambda x, a, b: _gelu(x),
     "gelu_tanh": lambda x, a, b: x * _sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3)),
     "clamp": lambda x, a, b: x.clip(a, b),

@@ -44,6 +44,7 @@ class Activation:
     scaled_tanh       a tanh(b x)
     elu               a (exp(x) - 1) where x < 0
     swish             x sigmoid(x - b)
+    swoosh            softplus(x - a) - 0.08 x - b
     gelu              x (1 + erf(x / sqrt(2))) / 2
     gelu_tanh         x (1 + tanh(sqrt(2 / pi) (x + 0.044715 x ** 3))) / 2
     clamp             min(b, max(a, x))

@@ -78,7 +78,7 @@ def test_it_reads_back_and_ignores_unknown_fields():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (json.dumps({"version": 2}), "has version 2.*upgrade stapes"),
+        (json.dumps({"version": 3}), "has version 3.*upgrade stapes"),
         (json.dumps(FIELDS | {"output_size": None}), 'lacks "output_size"'),
         (json.dumps(FIELDS | {"chunk_frames": 7}), '"chunk_frames" must be a multiple of 2'),
         (json.dumps(FIELDS | {"name": "two\nlines"}), '"name" must be one line'),

@@ -53,3 +53,39 @@ def test_a_model_with_its_own_capitals_or_punctuation_is_told_apart():
     assert writes_bare_words(["<blk>", "▁THE", "'", "."])
     assert not writes_bare_words(["▁The", "▁the"])
     assert not writes_bare_words(["▁the", ",", "."])
+
+
+def heard(frames, hotwords, folder):
+    """Each frame is a token, or the probabilities of a few."""
+    shares = [{frame: 1.0} if isinstance(frame, str) else frame for frame in frames]
+    tokens = ["<blk>", *sorted({token for share in shares for token in share} - {"<blk>"})]
+    scores = np.log([[[share.get(t, 1e-10) for t in tokens] for share in shares]], dtype="f4")
+    search = load_search(SearchSource({"kind": "ctc_greedy"}, tokens, 0.04, folder))
+    state = search.start(SearchOptions(hotwords=hotwords))
+    search.advance([state], scores, np.int32([[0, len(frames)]]))
+    return state.finalize().words
+
+
+E_OR_A = {"e": 0.7, "a": 0.3}
+
+
+@pytest.mark.parametrize(
+    ("frames", "hotword", "plain", "favoured"),
+    [
+        (["n", E_OR_A, "n", "<blk>", "n"], "nann", "nenn", "nann"),
+        (["n", E_OR_A, "n", "n"], "nann", "nen", "nen"),
+        (["n", E_OR_A, "n", "s"], "nan", "nens", "nens"),
+        (["N", E_OR_A, "n", ",", " ", "s"], "nan", "Nen, s", "Nan, s"),
+        (["我", {"泥": 0.7, "你": 0.3}, "好", "吗"], "你好", "我泥好吗", "我你好吗"),
+        (["我", "<0xE4>", "<0xBD>", {"<0x9C>": 0.7, "<0xA0>": 0.3}], "你", "我作", "我你"),
+        (["こ", {"れ": 0.7, "こ": 0.01, "の": 0.29}, "は"], "この", "これは", "このは"),
+    ],
+)
+def test_ctc_favours_a_whole_hotword(frames, hotword, plain, favoured, tmp_path):
+    for hotwords, text in (((), plain), ((hotword,), favoured)):
+        assert join_words(word.word for word in heard(frames, hotwords, tmp_path)) == text
+
+
+def test_ctc_words_keep_their_times_with_hotwords(tmp_path):
+    frames = ["<blk>", "a", "a", "b", "b", "b", " ", "<blk>", "a", "<blk>"]
+    assert heard(frames, ("ba",), tmp_path) == heard(frames, (), tmp_path)

@@ -23,6 +23,7 @@ FORMULAS = {
     "elu": lambda x, a, b: np.where(x < 0, a * np.expm1(np.minimum(x, 0)), x),
     "softsign": lambda x, a, b: x / (1 + np.abs(x)),
     "softplus": lambda x, a, b: np.logaddexp(0, x),
+    "swoosh": lambda x, a, b: np.logaddexp(0, x - a) - 0.08 * x - b,
     "gelu": lambda x, a, b: x * np.vectorize(math.erfc, [float])(-x / math.sqrt(2)) / 2,
     "gelu_tanh": lambda x, a, b: x * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3))) / 2,
     "swish": lambda x, a, b: x * sigmoid(x - b),

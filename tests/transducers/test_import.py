@@ -116,14 +116,15 @@ def swap_first(old, new):
     return lambda folder: edit_encoder(folder, edit)
 
 
-def as_zipformer(folder):
-    edit_encoder(folder, lambda m: onnx.helper.set_model_props(m, {"model_type": "zipformer2"}))
+def as_conformer(folder):
+    (folder / "encoder-epoch-99-avg-1.int8.onnx").unlink()
+    edit_encoder(folder, lambda m: onnx.helper.set_model_props(m, {"model_type": "conformer"}))
 
 
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (as_zipformer, "is a 'zipformer2' model"),
+        (as_conformer, "is a 'conformer' model. Of sherpa-onnx's models, stapes serves"),
         (swap_first("Tanh", "Relu"), "verification failed: the lifted encoder"),
         (swap_first("ReduceMean", "ReduceMax"), "layer 4 is 'product' where 'mean' belongs"),
         (lambda f: (f / "tokens.txt").unlink(), "no tokens.txt"),

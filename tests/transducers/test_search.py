@@ -116,17 +116,13 @@ def test_only_a_whole_hotword_is_favoured(search_with, spoken, hotwords, expecte
     assert heard(search_with(), spoken, hotwords=hotwords) == expected
 
 
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        ({"hotwords": ("zürich",)}, "cannot spell the hotword 'zürich'"),
-        ({"hotwords": ("new /N UW/",)}, "drop the pronunciation"),
-        ({"phrases": ("new",)}, "give them as hotwords"),
-    ],
-)
-def test_what_it_cannot_honour_is_refused(search_with, options, message):
-    with pytest.raises(OptionError, match=message):
-        search_with().start(SearchOptions(**options))
+def test_what_it_cannot_honour_is_skipped_or_refused(search_with):
+    state = search_with().start(SearchOptions(hotwords=("zürich", "new /N UW/", "nëw")))
+    unspelled, pronounced = state.warnings
+    assert "cannot spell the hotword 'zürich'" in unspelled
+    assert "drop the pronunciation" in pronounced
+    with pytest.raises(OptionError, match="give them as hotwords"):
+        search_with().start(SearchOptions(phrases=("new",)))
 
 
 def test_a_copy_and_a_snapshot_go_on_inside_a_hotword(search_with):

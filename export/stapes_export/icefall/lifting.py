@@ -48,12 +48,6 @@ class Original:
                 [axis.dim_value for axis in value.type.tensor_type.shape.dim]
                 for value in model.graph.input
             ]
-        metadata = {entry.key: entry.value for entry in model.metadata_props}
-        if (kind := metadata.get("model_type", "lstm")) != "lstm":
-            raise ModelError(
-                f"{path} is a {kind!r:.40} model; of sherpa-onnx's models, "
-                "stapes serves the LSTM transducers"
-            )
         with reported_as(f"{path} is not an ONNX model that can run"):
             source = model.SerializeToString() if remove_rounding(model) else path
             self.chain = Dataflow.of(model).chain

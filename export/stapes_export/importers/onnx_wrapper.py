@@ -1,6 +1,6 @@
 """Gives a foreign ONNX graph the inputs and outputs that every bundle has."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +23,7 @@ class Port:
     name: str
     dtype: np.dtype[Any]
     order: list[int] | None  # see axis_order; None for [batch, frames x width]
+    padding: int = 0  # axes of size 1 after such a flat one
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Wiring:
     pairs: Sequence[Pair]
     constants: Mapping[str, NDArray[Any]]
     gives_probabilities: bool
+    repeated: Collection[str] = ()  # constants of shape [1] that the graph takes once a stream
 
 
 def wrap(model: onnx.ModelProto, wiring: Wiring, manifest: Manifest, is_ctc: bool) -> None:
@@ -64,14 +66,17 @@ def wrap(model: onnx.ModelProto, wiring: Wiring, manifest: Manifest, is_ctc: boo
         op("Cast", x, to_name=_inner(port.name), to=helper.np_dtype_to_tensor_dtype(port.dtype))
 
     if (order := wiring.input.order) is None:
-        feed(reshape("features", 0, -1), wiring.input)
+        feed(reshape("features", 0, -1, *[1] * wiring.input.padding), wiring.input)
     else:
         widened = reshape("features", 0, 0, 0, *[1] * (len(order) - 3))
         feed(op("Transpose", widened, perm=order), wiring.input)
     if wiring.lengths:
         feed("lengths", wiring.lengths)
     for name, value in wiring.constants.items():
-        constant(value, _inner(name))
+        if name in wiring.repeated:
+            op("Expand", constant(value), op("Shape", "lengths"), to_name=_inner(name))
+        else:
+            constant(value, _inner(name))
     for pair in wiring.pairs:
         order = list(range(1, len(pair.state.shape) + 1))
         order.insert(pair.batch_axis, 0)
@@ -94,7 +99,7 @@ def wrap(model: onnx.ModelProto, wiring: Wiring, manifest: Manifest, is_ctc: boo
 
     inputs, outputs = signature(
         manifest.states,
-        (manifest.chunk_frames, manifest.feature_size),
+        (manifest.window_frames, manifest.feature_size),
         (manifest.output_frames, manifest.output_size),
     )
     if model.ir_version < 4:  # such a graph lists its weights among its inputs

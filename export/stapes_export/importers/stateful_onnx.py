@@ -1,35 +1,25 @@
 """Any ONNX model that takes a chunk and states, and returns outputs and new states."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import onnx
 import onnxruntime
-from onnx import helper
 
-from stapes.bundle import Bundle, Manifest, State
+from stapes.bundle import Bundle, State
 from stapes.bundle.fields import Fields
-from stapes.bundle.folder import MODEL, staged_bundle
 from stapes.bundle.manifest import STATE_TYPES
 from stapes.errors import ModelError
-from stapes_export.exporter import UNKNOWN_LICENCE, is_ctc, search_for, token_file
 from stapes_export.importers.axes import axis_order
-from stapes_export.importers.onnx_wrapper import Pair, Port, Wiring, wrap
+from stapes_export.importers.onnx_wrapper import Pair, Port, Wiring
+from stapes_export.importers.wired import Probe, Steps, dtype_of, export_wired, sizes_of
 from stapes_export.request import Request
 from stapes_export.verify import (
-    Frames,
-    compare,
-    open_session,
     reported_as,
-    run_steps,
     session_options,
-    verify_opens,
 )
 
 Values = Mapping[str, onnx.ValueInfoProto]
-
-_PROBE_STEPS = 6
 
 
 def accepts(request: Request) -> bool:
@@ -47,54 +37,19 @@ def convert(request: Request) -> Bundle:
     inputs = {value.name: declared[value.name] for value in source.get_inputs()}
     wiring = _read_wiring(description, inputs, {value.name: value for value in model.graph.output})
     features, settings = request.features(), request.settings()
-    search = search_for(settings["tokens"], settings["search"])
 
-    order, sizes = wiring.input.order or [0], _sizes(inputs[wiring.input.name])
-    fixed_frames = sizes[order.index(1)] if wiring.input.order else None
-    chunk_frames = description.integer("chunk_frames", fixed_frames or 1, least=1, most=4096)
-    delay_frames = description.integer("delay_frames", 0)
-    description.refuse_unknown()
-
-    is_single = sizes[order.index(0)] == 1
-    shape = 1 if is_single else 3, _PROBE_STEPS, chunk_frames, features.bins
-    probes = np.random.default_rng(0).standard_normal(shape, np.float32)
-    probes *= 0.1 if features.kind == "samples" else 1.0
-    expected = [_run_source(source, wiring, chunks) for chunks in probes]
-    output_frames = len(expected[0]) // _PROBE_STEPS
-    if not output_frames or chunk_frames % output_frames:
-        raise ModelError(
-            f"the model turns {chunk_frames} frames into {output_frames}, which does not divide "
-            'them; check "chunk_frames" and "output_axes"'
-        )
-    manifest = Manifest(
-        name=settings["name"] or request.folder.resolve().name,
-        licence=settings["licence"] or UNKNOWN_LICENCE,
-        language=settings["language"] or None,
-        features=features.to_json(),
-        search=search,
-        feature_size=features.bins,
-        output_size=expected[0].shape[1],
-        chunk_frames=chunk_frames,
-        output_frames=output_frames,
-        delay_frames=delay_frames,
-        length_offset=chunk_frames // output_frames - 1,
-        states=tuple(pair.state for pair in wiring.pairs),
-        max_batch=1 if is_single else None,
+    order, sizes = wiring.input.order or [0], sizes_of(inputs[wiring.input.name])
+    overlap = description.integer("overlap_frames", 0, most=4096)
+    window = (sizes[order.index(1)] if wiring.input.order else None) or overlap + 1
+    steps = Steps(
+        description.integer("chunk_frames", window - overlap, least=1, most=4096),
+        overlap,
+        description.integer("delay_frames", 0),
+        is_single=sizes[order.index(0)] == 1,
     )
-    wrap(model, wiring, manifest, is_ctc(search))
-    with reported_as("the model does not fit in one ONNX file"):
-        files = {MODEL: model.SerializeToString(), **token_file(manifest, settings["tokens"])}
-    if is_ctc(search):
-        expected = [_log_probabilities(y, wiring.gives_probabilities) for y in expected]
-    with staged_bundle(request.folder, manifest, files) as bundle:
-        # The source ran each stream alone, so a wrong batch axis shows here.
-        whole = list(probes.reshape(len(probes), -1, features.bins))
-        found = run_steps(open_session(bundle), manifest, whole)
-        expected = [y[delay_frames:] for y in expected]
-        found = [y[: len(expected[0])] for y in found]
-        compare("the bundle", found, "the source model", expected)
-        verify_opens(bundle)
-    return Bundle.load(request.folder)
+    description.refuse_unknown()
+    probe = Probe.of(source, wiring, steps, features)
+    return export_wired(request.folder, model, wiring, probe, settings)
 
 
 def _read_wiring(description: Fields, inputs: Values, outputs: Values) -> Wiring:
@@ -113,11 +68,11 @@ def _read_wiring(description: Fields, inputs: Values, outputs: Values) -> Wiring
         if name not in inputs:
             raise ModelError(f"{given.where} names {name!r}; the model takes {_listed(inputs)}")
         with reported_as(f"{given.where}: {name} is not a number or a list of them"):
-            constants[name] = np.array(value, _dtype(inputs[name]))
+            constants[name] = np.array(value, dtype_of(inputs[name]))
     lengths = None
     if description.has("lengths"):
         name = description.choice("lengths", inputs)
-        lengths = Port(name, _dtype(inputs[name]), None)
+        lengths = Port(name, dtype_of(inputs[name]), None)
     wiring = Wiring(
         _read_port(description, "input", inputs),
         _read_port(description, "output", outputs),
@@ -139,20 +94,20 @@ def _read_wiring(description: Fields, inputs: Values, outputs: Values) -> Wiring
 
 def _read_port(description: Fields, key: str, values: Values) -> Port:
     value = values[description.choice(key, values)]
-    rank = len(_sizes(value))
+    rank = len(sizes_of(value))
     if rank == 2 and not description.has(f"{key}_axes"):
-        return Port(value.name, _dtype(value), None)
+        return Port(value.name, dtype_of(value), None)
     order = axis_order(description.text(f"{key}_axes", "BTF"), f"{key}_axes")
     if rank != len(order) and (rank or key == "input"):  # an output's shape may be undeclared
         raise ModelError(
             f'{_listed({value.name: value})} has {rank} axes; name each in "{key}_axes"'
         )
-    return Port(value.name, _dtype(value), order)
+    return Port(value.name, dtype_of(value), order)
 
 
 def _read_pair(entry: Fields, number: int, inputs: Values, outputs: Values) -> Pair:
     value = inputs[entry.choice("input", inputs)]
-    sizes, dtype = _sizes(value), _dtype(value).name
+    sizes, dtype = sizes_of(value), dtype_of(value).name
     if not sizes or dtype not in STATE_TYPES:
         entry.refuse("input", f"a tensor of {', '.join(STATE_TYPES)} with a batch axis")
     free_axis = sizes.index(None) if sizes.count(None) == 1 else 0
@@ -174,56 +129,8 @@ def _read_pair(entry: Fields, number: int, inputs: Values, outputs: Values) -> P
     return pair
 
 
-def _run_source(session: onnxruntime.InferenceSession, wiring: Wiring, chunks: Frames) -> Frames:
-    """Steps one stream through the unchanged model, and gives [frames, width]."""
-    feed = dict(wiring.constants)
-    for pair in wiring.pairs:
-        feed[pair.input] = np.moveaxis(pair.state.initial_value(), 0, pair.batch_axis)
-    if wiring.lengths:
-        feed[wiring.lengths.name] = np.array([chunks.shape[1]], wiring.lengths.dtype)
-    outputs = []
-    for chunk in chunks.astype(wiring.input.dtype):
-        if (order := wiring.input.order) is None:
-            feed[wiring.input.name] = chunk.reshape(1, -1)
-        else:
-            widened = chunk.reshape(1, *chunk.shape, *[1] * (len(order) - 3))
-            feed[wiring.input.name] = widened.transpose(order)
-        with reported_as("the model does not run as described"):
-            y, *states = session.run([wiring.output.name, *(p.output for p in wiring.pairs)], feed)
-            y = (
-                y[:, None]
-                if wiring.output.order is None
-                else y.transpose(np.argsort(wiring.output.order))
-            )
-            outputs.append(y.reshape(y.shape[1:3]))
-        feed.update(zip((pair.input for pair in wiring.pairs), states, strict=True))
-    return np.concatenate(outputs).astype(np.float32)
-
-
-def _log_probabilities(y: Frames, are_probabilities: bool) -> Frames:
-    if are_probabilities != (y.min() >= 0 and np.allclose(y.sum(1), 1, atol=1e-2)):
-        raise ModelError(
-            f"the model's outputs are {'not ' * are_probabilities}probabilities, so "
-            f'"probabilities" must be {"false" if are_probabilities else "true"}'
-        )
-    log: Frames = np.log(y + 1e-30) if are_probabilities else y - np.logaddexp.reduce(y, 1)[:, None]
-    return log
-
-
-def _sizes(value: onnx.ValueInfoProto) -> list[int | None]:
-    return [
-        axis.dim_value if axis.dim_value > 0 else None for axis in value.type.tensor_type.shape.dim
-    ]
-
-
-def _dtype(value: onnx.ValueInfoProto) -> np.dtype[Any]:
-    if not value.type.HasField("tensor_type"):
-        raise ModelError(f"{value.name} is not a tensor")
-    return np.dtype(helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type))
-
-
 def _listed(values: Values) -> str:
     return ", ".join(
-        f"{name} [{', '.join(str(size or '?') for size in _sizes(value))}]"
+        f"{name} [{', '.join(str(size or '?') for size in sizes_of(value))}]"
         for name, value in values.items()
     )

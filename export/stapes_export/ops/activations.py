@@ -34,6 +34,10 @@ def activate(body: Body, x: str, function: Activation) -> str:
             return body("Mul", squashed, body.number(alpha, x))
         case "swish":
             return body("Mul", x, body("Sigmoid", body("Sub", x, body.number(beta, x))))
+        case "swoosh":
+            bend = body("Softplus", body("Sub", x, body.number(alpha, x)))
+            line = body("Add", body("Mul", x, body.number(0.08, x)), body.number(beta, x))
+            return body("Sub", bend, line)
         case "gelu":
             erf = body("Erf", body("Mul", x, body.number(math.sqrt(0.5), x)))
             half = body("Mul", x, body.number(0.5, x))

@@ -22,6 +22,7 @@ static const char *const activation_names[ACTIVATION_KINDS] = {
     [SOFTSIGN] = "softsign",
     [SOFTPLUS] = "softplus",
     [SWISH] = "swish",
+    [SWOOSH] = "swoosh",
     [GELU] = "gelu",
     [GELU_TANH] = "gelu_tanh",
     [CLAMP] = "clamp",

@@ -13,7 +13,7 @@ from stapes.errors import ModelError
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-VERSION = 1
+VERSION = 2  # the newest that is read; a bundle is written in the oldest that can hold it
 STATE_TYPES = ("float32", "float16", "int32", "int64")
 PLAIN_NAME = re.compile(r"\w[\w.+ -]{0,199}")
 
@@ -47,13 +47,15 @@ class Manifest:
     search: Mapping[str, Any]
     feature_size: int
     output_size: int
-    chunk_frames: int  # feature frames that a step takes
+    chunk_frames: int  # feature frames that a step moves on by
+    overlap_frames: int = 0  # further frames that a step reads, and the next reads again
     output_frames: int  # frames that a step gives
     delay_frames: int = 0  # the lookahead: so many of a stream's first outputs mean nothing
     length_offset: int = 0  # see output_length
     states: tuple[State, ...] = ()
     max_batch: int | None = None
     offline_reason: str | None = None  # why the graph needs a whole recording in one step
+    imported_from: str | None = None  # the file of another runtime that the graph was
     checksums: Mapping[str, str] = field(default_factory=dict)  # SHA-256 by file name
 
     @property
@@ -61,10 +63,17 @@ class Manifest:
         """Feature frames for each output frame."""
         return self.chunk_frames // self.output_frames
 
+    @property
+    def window_frames(self) -> int:
+        return self.chunk_frames + self.overlap_frames
+
     def output_length(self, feature_frames: int) -> int:
         """The output frames of a whole recording, not counting the delay."""
         if feature_frames <= 0:
             return 0
+        if self.overlap_frames:  # such a graph takes only whole windows
+            steps = max(0, feature_frames - self.overlap_frames) // self.chunk_frames
+            return steps * self.output_frames
         return max(0, (feature_frames + self.length_offset) // self.stride)
 
     def offline_frames(self, feature_frames: int) -> int:
@@ -73,7 +82,12 @@ class Manifest:
         return self.stride * max(1, outputs, math.ceil(feature_frames / self.stride))
 
     def to_json(self) -> str:
-        return json.dumps({"version": VERSION, **asdict(self)}, indent=2) + "\n"
+        values = asdict(self)
+        for name in ("overlap_frames", "imported_from"):  # left out, they change no fingerprint
+            if not values[name]:
+                del values[name]
+        is_later = self.overlap_frames or {"tokens_per_frame", "emits_unknown"} & {*self.search}
+        return json.dumps({"version": 2 if is_later else 1, **values}, indent=2) + "\n"
 
     @classmethod
     def from_json(cls, text: str | bytes, where: str = "the manifest") -> "Manifest":
@@ -97,6 +111,7 @@ class Manifest:
             feature_size=fields.integer("feature_size", least=1, most=_MOST_VALUES),
             output_size=fields.integer("output_size", least=1, most=_MOST_VALUES),
             chunk_frames=fields.integer("chunk_frames", least=1, most=_MOST_FRAMES),
+            overlap_frames=fields.integer("overlap_frames", 0, most=_MOST_FRAMES),
             output_frames=fields.integer("output_frames", least=1, most=_MOST_FRAMES),
             delay_frames=fields.integer("delay_frames", 0, most=_MOST_FRAMES),
             length_offset=fields.integer(
@@ -105,13 +120,16 @@ class Manifest:
             states=tuple(_read_state(state) for state in fields.objects("states", [])),
             max_batch=fields.integer("max_batch", least=1) if fields.has("max_batch") else None,
             offline_reason=fields.text("offline_reason") if fields.has("offline_reason") else None,
+            imported_from=fields.text("imported_from") if fields.has("imported_from") else None,
             checksums={plain_name(name, where): checksums.text(name) for name in checksums.values},
         )
         if not manifest.name:
             fields.refuse("name", "at least one character")
         if manifest.chunk_frames % manifest.output_frames:
             fields.refuse("chunk_frames", f"a multiple of {manifest.output_frames} output frames")
-        if manifest.chunk_frames * manifest.feature_size > _MOST_VALUES:
+        if manifest.overlap_frames and (manifest.delay_frames or manifest.offline_reason):
+            fields.refuse("overlap_frames", "0 with delay_frames or offline_reason")
+        if manifest.window_frames * manifest.feature_size > _MOST_VALUES:
             fields.refuse("feature_size", f"small enough for {_MOST_VALUES} values a step")
         tensors = ["features", "lengths", "output"]
         for state in manifest.states:

@@ -17,6 +17,7 @@ COMMANDS = {
     "bench": "find how many real-time streams this machine holds",
     "info": "describe a model and how it runs here",
     "export": "make a bundle from a trained model",
+    "compare": "check a sherpa-onnx model against sherpa-onnx itself",
     "lm": "build a lexicon and language model from text or an ARPA file",
     "prepare": "turn manifests into packed training data",
     "train": "train or fine-tune a model",

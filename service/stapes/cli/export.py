@@ -21,6 +21,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--language", metavar="TAG", help="the language it hears, such as en or pt-BR")
     add("--chunk-frames", metavar="N", type=int, help="feature frames a step")
     add("--weights", choices=("float32", "float16"), help="how to store them (default: float32)")
+    add(
+        "--precision",
+        choices=("int8", "float32"),
+        help="which of a sherpa-onnx folder's twin files to take (default: int8, if it is there)",
+    )
 
 
 def run(options: argparse.Namespace) -> None:
@@ -29,7 +34,16 @@ def run(options: argparse.Namespace) -> None:
     log, handler = logging.getLogger("stapes.export"), logging.StreamHandler()
     log.addHandler(handler)
     log.setLevel(logging.INFO)
-    settings = ("tokens", "checkpoint", "name", "licence", "language", "chunk_frames", "weights")
+    settings: tuple[str, ...] = (
+        "tokens",
+        "checkpoint",
+        "name",
+        "licence",
+        "language",
+        "chunk_frames",
+        "weights",
+    )
+    settings += ("precision",)
     try:
         bundle = import_model(
             options.source,

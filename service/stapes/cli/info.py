@@ -47,5 +47,7 @@ def run(options: argparse.Namespace) -> None:
         "versions": f"stapes {facts['stapes']}, ONNX Runtime {facts['onnxruntime']}",
         "sample": facts["sample"],
     }
+    if "imported_from" in facts:
+        rows["source"] = facts["imported_from"]
     for name, value in rows.items():
         print(f"{name:<12} {value}")

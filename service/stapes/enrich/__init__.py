@@ -7,6 +7,6 @@ from stapes.streams.stages import Chain
 __all__ = ["Formatting", "chain_for"]
 
 
-def chain_for(options: StreamOptions) -> Chain:
+def chain_for(options: StreamOptions, *, english: bool = True) -> Chain:
     """The stages that run within a stream. The second pass takes seconds, so it follows them."""
-    return Chain(Formatting()) if options.format else Chain()
+    return Chain(Formatting(english=english)) if options.format else Chain()

@@ -1,43 +1,83 @@
 """From what `--model` says to the folder of a bundle."""
 
 import hashlib
+import logging
 import os
 from pathlib import Path
 
+from stapes.bundle import Bundle
 from stapes.bundle.folder import MANIFEST
-from stapes.bundle.hub import HUB_NAME, local_path
+from stapes.bundle.hub import hub_name
 from stapes.errors import ModelError
+from stapes.search.units import has_english_letters, writes_bare_words
+
+_log = logging.getLogger("stapes")
 
 
-def find_model(model: str | os.PathLike[str]) -> Path:
-    """Downloads and converts the model if it must."""
-    folder = local_path(model)
-    if not os.path.isdir(folder):  # noqa: PTH112 - unlike Path's, it takes any name
-        if os.path.exists(folder):  # noqa: PTH110
-            raise ModelError(
-                f"{folder} is a file, and a model is a folder; `stapes export` makes one"
-            )
-        raise ModelError(f"there is no model at {folder}; give a folder or hf:owner/name")
-    if os.path.lexists(folder / MANIFEST):
-        return folder
-    if any(folder.glob("*encoder*.onnx")):
-        return _converted(folder, _short_name(model, folder))
-    raise ModelError(f"{folder} is not a bundle: it lacks {MANIFEST}; `stapes export` makes one")
+def find_model(model: str | os.PathLike[str], precision: str | None = None) -> Path:
+    """Downloads and converts the model if it must. `precision` chooses between twin files."""
+    if hub_name(model) is None and os.path.lexists(Path(model, MANIFEST)):
+        return Path(model).absolute()
+    from stapes_export.sherpa import files
+
+    path = files.fetch(model, precision)
+    if os.path.lexists(path / MANIFEST):
+        return path
+    if not os.path.exists(path):  # noqa: PTH110 - unlike Path's, it takes any name
+        raise ModelError(f"there is no model at {path}; give a folder or hf:owner/name")
+    if path.is_dir():
+        raise ModelError(f"{path} is not a bundle: it lacks {MANIFEST}; `stapes export` makes one")
+    if not files.is_model(path):
+        raise ModelError(f"{path} is a file, and a model is a folder; `stapes export` makes one")
+    _log.info("of the model's files, %s is taken", path.name)
+    return _converted(path, _short_name(model), precision)
 
 
-def _short_name(model: str | os.PathLike[str], folder: Path) -> str:
-    hub_name = HUB_NAME.fullmatch(os.fspath(model))
-    return hub_name["repository"].partition("/")[2] if hub_name else folder.resolve().name
+def twin_precision(device: str, precision: str | None, kernel: str) -> str | None:
+    """The files that suit a way of running. None is int8 where there is a choice."""
+    if precision == "int8" or (precision is None and kernel == "fused"):
+        return "int8"
+    if device == "auto":
+        from stapes.runtime import cuda
+
+        device = "cuda" if cuda.is_installed() else "cpu"
+    return "float32" if precision or device == "cuda" or kernel == "fallback" else None
 
 
-def _converted(source: Path, name: str) -> Path:
-    """Another runtime's model folder, exported once into the user's cache."""
+def takes_formatting(bundle: Bundle) -> bool:
+    """Whether English capitals, full stops and digits belong on this model's words."""
+    manifest = bundle.manifest
+    if manifest.language is None:
+        is_english = manifest.imported_from is None and has_english_letters(bundle.tokens)
+    else:
+        is_english = manifest.language.lower().replace("_", "-").partition("-")[0] == "en"
+    # A lexicon's words are not spelled by the tokens.
+    return is_english and (
+        manifest.search["kind"] == "ctc_beam" or writes_bare_words(bundle.tokens)
+    )
+
+
+def _short_name(model: str | os.PathLike[str]) -> str:
+    if name := hub_name(model):
+        return name.repository.partition("/")[2]
+    return (Path(model) if Path(model).is_dir() else Path(model).parent).resolve().name
+
+
+def _converted(encoder: Path, name: str, precision: str | None) -> Path:
+    """Another runtime's model, exported once into the user's cache."""
     from stapes_export import import_model
+    from stapes_export.sherpa import CONVERSION, files
 
-    files = sorted(path for path in source.iterdir() if path.is_file())
-    stamp = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in files]
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    folder = cache / "stapes" / "converted" / hashlib.sha256(repr(stamp).encode()).hexdigest()[:32]
+    def place(key: object) -> Path:
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        return cache / "stapes" / "converted" / hashlib.sha256(repr(key).encode()).hexdigest()[:32]
+
+    paths = sorted(path for path in encoder.parent.iterdir() if path.is_file())
+    stamp = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in paths]
+    if (place(stamp) / MANIFEST).is_file():  # the first release's, which snapshots may name
+        return place(stamp)
+    quantizes = precision == "int8" and files.precision_of(encoder.name) != "int8"
+    folder = place((stamp, encoder.name, name, quantizes, CONVERSION))
     if not (folder / MANIFEST).is_file():
-        import_model(source, folder, name=name)
+        import_model(encoder, folder, name=name, precision="int8" if quantizes else None)
     return folder

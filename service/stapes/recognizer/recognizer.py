@@ -14,6 +14,7 @@ from stapes.bundle import Bundle
 from stapes.enrich import chain_for
 from stapes.errors import OptionError, SnapshotError
 from stapes.events import Event, Final, Output, Transcript
+from stapes.recognizer.models import find_model, takes_formatting, twin_precision
 from stapes.recognizer.released import is_successor, migration_of
 from stapes.runtime.cpus import available_cpus
 from stapes.runtime.loading import load_encoder
@@ -60,6 +61,8 @@ class Recognizer:
             raise OptionError(
                 f"threads must be a whole number from 1 to {_MOST_THREADS}, not {threads!r}"
             )
+        if not isinstance(model, Bundle | None):
+            model = find_model(model, twin_precision(device, precision, kernel))
         self.bundle = model if isinstance(model, Bundle) else Bundle.load(model)
         self.threads = threads
         encoder = load_encoder(self.bundle, device, threads, precision, kernel)
@@ -70,6 +73,7 @@ class Recognizer:
         self.sample_rate = self._features.sample_rate
         self.chunk_seconds = self._pipeline.chunk_seconds
         self.can_stream = self._pipeline.can_stream
+        self.takes_formatting = takes_formatting(self.bundle)
         self.refiner: Refiner | None = None
         if refine is not None:
             from stapes.enrich import refine as second_pass
@@ -95,7 +99,9 @@ class Recognizer:
                 "refine=True needs Recognizer(refine=MODEL).transcribe, or a stream with "
                 "keep_audio=True whose finals go to a Refiner"
             )
-        return Stream(StreamState(self._pipeline, options, chain_for(options)))
+        return Stream(
+            StreamState(self._pipeline, options, chain_for(options, english=self.takes_formatting))
+        )
 
     def restore(self, snapshot: bytes) -> Stream:
         """Continues a stream from `Stream.snapshot`. Send it the input from its `offset` on."""
@@ -109,9 +115,8 @@ class Recognizer:
             options = saved.options()
             is_exact = saved.model == self._pipeline.fingerprint
             migration = None if is_exact else migration_of(saved, options)
-            return Stream(
-                StreamState(self._pipeline, options, chain_for(options), saved, migration)
-            )
+            chain = chain_for(options, english=self.takes_formatting)
+            return Stream(StreamState(self._pipeline, options, chain, saved, migration))
         except OptionError as error:
             raise SnapshotError(f"the snapshot's options cannot be used: {error}") from None
 
@@ -149,6 +154,8 @@ class Recognizer:
     def describe(self) -> dict[str, Any]:
         """What is loaded and how it runs, as plain data."""
         manifest, pipeline = self.bundle.manifest, self._pipeline
+        lookahead = manifest.delay_frames * manifest.stride + manifest.overlap_frames
+        source = {"imported_from": manifest.imported_from} if manifest.imported_from else {}
         return {
             "name": self.name,
             "licence": manifest.licence,
@@ -163,8 +170,9 @@ class Recognizer:
             "can_stream": self.can_stream,
             "frame_ms": round(1000 * pipeline.frame_seconds, 3),
             "chunk_ms": round(1000 * self.chunk_seconds, 3),
-            "lookahead_ms": round(1000 * manifest.delay_frames * pipeline.frame_seconds, 3),
+            "lookahead_ms": round(1000 * lookahead * self._features.frame_seconds, 3),
             "state_bytes": pipeline.encoder.state_bytes,
+            **source,
         }
 
     def _takes(self, saved: Snapshot) -> bool:

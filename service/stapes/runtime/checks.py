@@ -23,6 +23,11 @@ def checked_features(manifest: Manifest) -> FeatureConfig:
             f"{manifest.name} streams, so it cannot normalise over the whole utterance; "
             "use running_scalar or fixed"
         )
+    if manifest.overlap_frames and config.normalization.startswith("running"):
+        raise ModelError(
+            f"{manifest.name} reads frames twice, so it cannot keep running statistics; "
+            "use the normalization fixed or none"
+        )
     return config
 
 

@@ -128,7 +128,7 @@ class DeviceEncoder:
         manifest = self._manifest
         session = self._open(self._graphs.step, size, self._captures)
         arrays = {
-            "features": np.zeros((size, manifest.chunk_frames, manifest.feature_size), np.float32),
+            "features": np.zeros((size, manifest.window_frames, manifest.feature_size), np.float32),
             "lengths": np.zeros(size, np.int32),
             READ: np.full(size, _INITIAL_ROW, np.int64),
             WRITE: np.full((size, 1), _PADDING_ROW, np.int64),
@@ -214,7 +214,7 @@ class DeviceEncoder:
 class DeviceBatch:
     def __init__(self, encoder: DeviceEncoder, manifest: Manifest) -> None:
         self._encoder, rows = encoder, encoder.max_batch
-        self.features = np.zeros((rows, manifest.chunk_frames, manifest.feature_size), np.float32)
+        self.features = np.zeros((rows, manifest.window_frames, manifest.feature_size), np.float32)
         self.lengths = np.zeros(rows, np.int32)
 
     def run(self, slots: Sequence[DeviceSlot]) -> NDArray[np.float32]:

@@ -57,7 +57,7 @@ class HostBatch:
 
     def __init__(self, session: onnxruntime.InferenceSession, manifest: Manifest, rows: int):
         self._session = session
-        self.features = np.zeros((rows, manifest.chunk_frames, manifest.feature_size), np.float32)
+        self.features = np.zeros((rows, manifest.window_frames, manifest.feature_size), np.float32)
         self.lengths = np.zeros(rows, np.int32)
         self._output = np.zeros((rows, manifest.output_frames, manifest.output_size), np.float32)
         self._inputs: dict[str, NDArray[Any]] = {"features": self.features, "lengths": self.lengths}

@@ -53,7 +53,8 @@ def _load_on_cuda(bundle: Bundle, threads: int, precision: str | None) -> Encode
 
     cuda.require_cuda()
     manifest = bundle.manifest
-    if manifest.offline_reason is None and has_fused_layers(bundle.model_path):
+    is_own = manifest.imported_from is None  # only such a graph can be captured and halved
+    if is_own and manifest.offline_reason is None and has_fused_layers(bundle.model_path):
         return load_in_slots(bundle, "cuda", threads, half=precision != "float32")
     if precision == "float16":
         raise OptionError(f"{manifest.name} runs only in float32; leave the precision unset")

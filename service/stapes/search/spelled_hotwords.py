@@ -12,7 +12,8 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 
 from stapes.errors import OptionError
-from stapes.search.options import Phrase, SearchOptions
+from stapes.language.text import plain_spelling
+from stapes.search.options import Phrase, SearchOptions, usable
 from stapes.search.units import Unit
 
 SPACE = b" "
@@ -36,11 +37,12 @@ class Alphabet:
 
     def spell(self, word: str) -> bytes:
         """`word` as paths would spell it."""
-        letters = word.lower().encode()
-        parts = _MARKS.sub(SPACE, letters).split()
-        if not (parts and all(map(self._can_spell, parts))):
-            raise OptionError(f"this model's tokens cannot spell the hotword {word!r}")
-        return _parted(letters)
+        for english in (False, True):  # the second drops accents
+            letters = plain_spelling(word, english=english).encode()
+            parts = _MARKS.sub(SPACE, letters).split()
+            if parts and all(map(self._can_spell, parts)):
+                return _parted(letters)
+        raise OptionError(f"this model's tokens cannot spell the hotword {word!r}")
 
     def _can_spell(self, letters: bytes) -> bool:
         reached = {0}
@@ -55,15 +57,15 @@ class Hotwords:
     def __init__(self, alphabet: Alphabet, options: SearchOptions, letter_bonus: float) -> None:
         self._parts = alphabet.parts
         self._rates: dict[bytes, float] = {}
-        for written in options.hotwords:
-            phrase = Phrase.parse(written)
+
+        def add(phrase: Phrase) -> None:
             if phrase.pronunciations:
-                raise OptionError(
-                    f"this model spells hotwords itself; drop the pronunciation in {written!r}"
-                )
+                raise OptionError("this model spells hotwords itself; drop the pronunciation")
             words = SPACE.join(map(alphabet.spell, phrase.words)).split()
             boost = options.hotword_boost if phrase.boost is None else phrase.boost
             self._rates[SPACE.join([b"", *words, b""])] = letter_bonus * boost
+
+        self.warnings = usable(options.hotwords, add)
         self._sorted = sorted(self._rates)
         self._sorted_rates = [self._rates[text] for text in self._sorted]
 

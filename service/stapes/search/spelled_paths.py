@@ -55,7 +55,7 @@ class PathsState:
     ) -> None:
         self.frames = 0
         self.width = width
-        self.hotwords = hotwords
+        self.hotwords, self.warnings = hotwords, hotwords.warnings
         self.paths = [Path(0.0, (), spelled, SPACE, memory)]
         self._alternatives = alternatives
 

@@ -52,6 +52,11 @@ def writes_bare_words(tokens: Sequence[str]) -> bool:
     return not (has_both_cases or {",", "."} <= letters)
 
 
+def has_english_letters(tokens: Sequence[str]) -> bool:
+    """It allows for an accent or two in borrowed words."""
+    return sum(c.isalpha() and not c.isascii() for c in _letters(tokens)) <= 2
+
+
 def _letters(tokens: Sequence[str]) -> set[str]:
     return {c for token in tokens if not SPECIAL_TOKEN.fullmatch(token) for c in token}
 

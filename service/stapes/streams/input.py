@@ -47,12 +47,19 @@ class StreamInput:
     """
 
     def __init__(
-        self, extractor: Extractor, options: StreamOptions, chunk: int | None, lookahead: float = 0
+        self,
+        extractor: Extractor,
+        options: StreamOptions,
+        chunk: int | None,
+        lookahead: float = 0,
+        overlap: int = 0,
     ) -> None:
         """Without a `chunk`, the one step takes the whole recording. The last `lookahead` seconds
-        are kept after their step, so that a snapshot holds all that has given no words yet."""
+        are kept after their step, so that a snapshot holds all that has given no words yet.
+        A step reads `overlap` frames past its chunk."""
         config = extractor.config
         self._extractor, self._options, self._chunk = extractor, options, chunk
+        self._window = chunk and chunk + overlap
         self._is_audio = options.encoding != "features"
         if self._is_audio and config.kind == "external":
             raise OptionError(
@@ -152,9 +159,9 @@ class StreamInput:
 
     def _plan(self) -> None:
         """Works out what the next step reads."""
-        frames = self._chunk or 0
+        frames = self._window or 0
         if self.total_frames is not None:
-            frames = max(0, min(self._chunk or NEVER, self.total_frames - self.frame))
+            frames = max(0, min(self._window or NEVER, self.total_frames - self.frame))
         if self._is_audio:
             low, high = self._extractor.sample_range(self.frame, frames)
         else:
@@ -176,7 +183,7 @@ class StreamInput:
         frames, low, high, first = self._next
         frame, end = self.frame, self.needed
         self.frame = frame + (self._chunk or frames)
-        used = end if self.total_frames is None or frames == self._chunk else self.received
+        used = end if self.total_frames is None or frames == self._window else self.received
         if used > self.used:
             self.used = used
         self._plan()

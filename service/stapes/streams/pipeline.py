@@ -74,7 +74,7 @@ class Pipeline:
         self, streams: Sequence[StreamState], batch: Batch[Any], features: int, lengths: int
     ) -> News:
         jobs, data = zip(*[stream.input.take() for stream in streams], strict=True)
-        self.extractor.extract(jobs, b"".join(data), self.manifest.chunk_frames, features, lengths)
+        self.extractor.extract(jobs, b"".join(data), self.manifest.window_frames, features, lengths)
         try:
             outputs = batch.run([stream.slot for stream in streams])
         except Exception:

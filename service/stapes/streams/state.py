@@ -32,7 +32,9 @@ class StreamState:
         self.pipeline, self.options = pipeline, options
         manifest, encoder = pipeline.manifest, pipeline.encoder
         chunk = manifest.chunk_frames if pipeline.can_stream else None
-        self.input = StreamInput(pipeline.extractor, options, chunk, pipeline.lookahead_seconds)
+        self.input = StreamInput(
+            pipeline.extractor, options, chunk, pipeline.lookahead_seconds, manifest.overlap_frames
+        )
         restarts = migration is not None and not migration.keeps_network_state
         if saved:
             self.input.load(saved, rewind=restarts)

@@ -76,10 +76,12 @@ INLINE Floats sigmoid(Floats x) { return 1.0f / (1.0f + exponential(-x)); }
 
 INLINE Floats hyperbolic_tangent(Floats x) { return 1.0f - 2.0f / (1.0f + exponential(x + x)); }
 
+// ln(1 + t) is 2 artanh(z) for z = t / (2 + t), and with z at most 1/3 six terms come within 1e-7.
 INLINE Floats softplus(Floats x) {
     Floats tail = exponential(-magnitude(x));
-    for (int lane = 0; lane < LANES; lane++) tail[lane] = log1pf(tail[lane]);
-    return maximum(splat(0), x) + tail;
+    Floats z = tail / (tail + 2.0f), square = z * z, p = splat(2.0f / 11);
+    UNROLLED for (int n = 9; n > 0; n -= 2) p = multiply_add(square, p, splat(2.0f / (float)n));
+    return multiply_add(z, p, maximum(splat(0), x));
 }
 
 // max(0, x) - |x| Q(|x|), with the normal distribution's tail Q from Abramowitz and Stegun 26.2.17,
@@ -117,6 +119,7 @@ TARGET static void activate(Activation activation, const float *source, size_t c
         case SOFTPLUS: MAP(softplus(x));
         case SWISH: MAP(x / (1.0f + exponential(beta - x)));
         case CLAMP: MAP(clamp(x, alpha, beta));
+        case SWOOSH: MAP(softplus(x - alpha) - x * 0.08f - beta);
         case GELU: MAP(gelu(x));
         case GELU_TANH: MAP(gelu_tanh(x));
         default:

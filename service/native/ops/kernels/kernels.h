@@ -24,6 +24,7 @@ typedef enum {
     CLAMP,
     GELU,
     GELU_TANH,
+    SWOOSH,
     ACTIVATION_KINDS
 } ActivationKind;
 

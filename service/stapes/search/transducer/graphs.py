@@ -40,6 +40,12 @@ class Nodes:
     def integers(self, *values: int) -> str:
         return self.constant(values, np.int64)
 
+    def reshape(self, x: str, *shape: int) -> str:
+        return self("Reshape", x, self.integers(*shape))
+
+    def columns(self, x: str, start: int, end: int) -> str:
+        return self("Slice", x, self.integers(start), self.integers(end), self.integers(1))
+
     def include(self, model: onnx.ModelProto, *inputs: str) -> list[str]:
         """Adds a whole model's nodes, and gives the names of its outputs."""
         graph = onnx.compose.add_prefix_graph(model.graph, f"{self._name}_{len(self._nodes)}/")

@@ -32,8 +32,8 @@ def greedy_loop(
     encoded = turn("Gather", "frames", turn("Min", "at", turn("Sub", "end", one)))
     (scores,) = turn.include(joiner, encoded, "memory")
     column = turn("ArgMax", scores, axis=1)
-    token = turn("Reshape", column, turn.integers(-1))
-    likelihood = turn("Reshape", turn("GatherElements", scores, column, axis=1), turn.integers(-1))
+    token = turn.reshape(column, -1)
+    likelihood = turn.reshape(turn("GatherElements", scores, column, axis=1), -1)
     emits = turn("And", is_active, turn("Gather", turn.constant(is_emitted, np.bool_), token))
 
     then, otherwise = Nodes("then"), Nodes("otherwise")

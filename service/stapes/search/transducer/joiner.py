@@ -75,8 +75,7 @@ class Joiner(SmallGraph):
 def context_predictor(size: int, like: onnx.ModelProto) -> onnx.ModelProto:
     """The predictor of a joiner that takes the last `size` tokens."""
     nodes, kind = Nodes("context"), onnx.TensorProto.INT64
-    older = nodes("Slice", "memory", nodes.integers(1), nodes.integers(size), nodes.integers(1))
-    newest = nodes("Reshape", "token", nodes.integers(-1, 1))
+    older, newest = nodes.columns("memory", 1, size), nodes.reshape("token", -1, 1)
     result = value(nodes("Concat", older, newest, axis=1), kind, "N", size)
     inputs = [value("token", kind, "N"), value("memory", kind, "N", size)]
     return nodes.model(inputs, [result], like)

@@ -1,0 +1,28 @@
+"""T-one: Russian letters by CTC, from raw samples of telephone audio."""
+
+from dataclasses import replace
+
+from stapes.features import FeatureConfig
+from stapes_export.importers.onnx_wrapper import Wiring
+from stapes_export.sherpa.source import Family, Source
+
+DELAY_SECONDS = 0.33  # from a letter to its token, on average, as its makers give it
+
+
+def read(encoder: Source, is_transducer: bool, language: str | None) -> Family:
+    encoder.require_ports(2, 2)
+    rate = encoder.number("sample_rate")
+    samples = rate * encoder.number("frame_length_ms") // 1000
+    # A step is ten frames of samples, since a bundle gives at most one output for each frame.
+    frames = 10
+    features = FeatureConfig.samples(samples // frames, 0, sample_rate=rate, sample_scale=32767.0)
+    pairs = [encoder.pair(1, 1, [encoder.number("state_dim")])]
+    signal = replace(encoder.input(0), padding=1)
+    return Family(
+        features,
+        frames,
+        frames,
+        Wiring(signal, encoder.output([0, 1, 2]), None, pairs, {}, False),
+        {"start_offset": -DELAY_SECONDS, "end_offset": -DELAY_SECONDS},
+        language="ru",
+    )
