@@ -105,6 +105,13 @@ def test_prometheus_reads_the_metrics(server, sample_pcm):
     grown = {name: value - before[name] for name, value in read().items()}
     assert grown["stapes_audio_seconds_total",] == pytest.approx(2)
     assert grown["stapes_streams_total", "native"] == 1
+    assert grown["stapes_model_audio_seconds_total", "letters"] == pytest.approx(2)
+    assert [grown["stapes_model_streams_total", name] for name in ("letters", "second")] == [1, 0]
+    assert (
+        grown["stapes_final_delay_seconds_count", "letters"]
+        == grown["stapes_finals_total", "off"]
+        > 0
+    )
     assert grown["stapes_lag_seconds_bucket", "+Inf"] == grown["stapes_batch_size_count",] >= 12
 
 

@@ -160,3 +160,17 @@ def test_openapi_is_whole(http):
     singular = {"hotwords": "hotword", "phrases": "phrase"}
     names = {singular.get(name, name) for name in StreamOptions.__dataclass_fields__}
     assert names - {"keep_audio"} <= {*OPTIONS, *LIVE_OPTIONS}
+
+
+def test_a_model_answers_to_what_it_was_loaded_by(http, models, wav):
+    for name in ("second", "other", models / "other"):
+        reply = http.post("/v1/transcribe", params={"model": name}, content=wav[:9000])
+        assert reply.json()["model"] == "second"
+
+
+def test_a_track_can_be_chosen(http, sample_pcm):
+    samples = np.frombuffer(sample_pcm, "<i2")
+    file = recordings.with_tracks({"eng": samples[:16000], "deu": samples[:48000]})
+    first, second = (http.post(f"/v1/transcribe{q}", content=file).json() for q in ("", "?track=1"))
+    assert (round(first["duration"]), round(second["duration"])) == (1, 3)
+    assert "track" in first["warnings"][0]

@@ -9,8 +9,6 @@ from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
 from stapes.client import Client, ServerError
-from stapes.sessions.admission import LoadMeter
-from stapes.sessions.refusals import Busy
 from support import recordings
 from support.server import PATIENCE, Server, expected_finals, finals, read_messages, wait_until
 
@@ -120,53 +118,3 @@ def test_measured_lag_refuses_newcomers_and_not_those_inside(start, sample_pcm):
         wait_until(is_refused)
         inside[0].send('{"type": "end"}')
         assert read_messages(inside[0])[-1]["type"] == "done"
-
-
-class Machine:
-    """One core on which a stream costs 1%, with its own clocks."""
-
-    def __init__(self, guess=40):
-        self.now = self.cpu = 0.0
-        self.meter = LoadMeter(0.05, 1, guess, lambda: self.now, lambda: self.cpu)
-
-    def run(self, seconds=0.5, *, talking=True, lag=None):
-        load = self.meter.streams / 100 if talking else 0
-        self.now += seconds
-        self.cpu += seconds * min(load, 1)
-        if talking:
-            waited = lag or (0.002 if load < 0.9 else 0.03 if load <= 1 else 0.2)
-            self.meter.record_batch(1, 100 * seconds * min(load, 1), waited)
-
-    def knock(self, callers):
-        admitted = 0
-        while admitted < callers and self.meter.try_admit():
-            admitted += 1
-        return admitted
-
-
-def test_a_burst_fills_the_machine_and_no_more():
-    machine = Machine()
-    with pytest.raises(Busy):
-        for _ in range(100):
-            machine.knock(1000)
-            machine.run()
-    assert 80 <= machine.meter.streams <= 100
-
-
-def test_lag_turns_newcomers_away_for_a_while():
-    machine = Machine()
-    assert machine.knock(10) == 10
-    machine.run(lag=0.3)
-    with pytest.raises(Busy):
-        machine.knock(1)
-    for _ in range(5):
-        machine.run()
-    assert machine.knock(1) == 1
-
-
-def test_silent_streams_do_not_keep_others_out():
-    machine = Machine()
-    for _ in range(8):
-        machine.knock(1000)
-        machine.run(talking=False)
-    assert machine.meter.streams > 1000

@@ -6,9 +6,11 @@ import httpx
 import numpy as np
 import pytest
 
-from stapes import client
+from stapes import Recognizer, client
 from stapes.client import AsyncClient, Client, ServerError
+from stapes_export import export_stack
 from support import recordings
+from support.bundles import FEATURES, TOKENS, RandomLayers
 from support.server import PATIENCE, Server, expected_finals, finals, read_messages, wait_until
 
 OPTIONS = {"max_utterance_ms": 2000}
@@ -162,3 +164,25 @@ def test_workers_share_streams_and_metrics_and_are_replaced(start, letters, samp
         assert server.metrics()["stapes_worker_restarts_total"] == 1
         server.process.terminate()
         assert server.wait() == 0
+
+
+def test_a_stream_with_long_steps_and_megabytes_of_state_moves(tmp_path, sample_pcm):
+    make = RandomLayers()
+    wide = [make.linear(16, 8192), make.row_conv(8192, 48), make.linear(8192, len(TOKENS), 4.0)]
+    export_stack(wide, tmp_path / "wide", features=FEATURES, tokens=TOKENS, chunk_frames=80)
+    model = Recognizer(tmp_path / "wide", threads=1)
+    assert (model.chunk_seconds, model.describe()["state_bytes"] > 1.5e6) == (0.8, True)
+    limits = ("--max-message-mb=0.1", "--max-backlog-seconds=1", "--snapshot-seconds=1")
+    flags = ("--model", tmp_path / "wide", "--secret=shared", *limits)
+    with (
+        Server(*flags) as first,
+        Server(*flags) as second,
+        Client([first.http, second.http]).stream() as stream,
+    ):
+        stream.send(sample_pcm[:100_000])
+        wait_until(lambda: first.metrics()["stapes_audio_seconds_total"] > 3)
+        first.process.terminate()
+        assert first.wait() == 0
+        stream.feed([sample_pcm[100_000:]])
+        assert finals(stream) == expected_finals(model, sample_pcm)
+        assert second.metrics()["stapes_resumed_streams_total"] == 1

@@ -82,6 +82,11 @@ def test_a_wav_header_outranks_the_query(server, letters, sample_pcm):
     assert finals(messages) == expected_finals(letters, sample_pcm, sample_rate=22050)
 
 
+def test_a_container_sent_to_a_raw_stream_is_decoded(server, letters, sample_pcm):
+    data = recordings.encode(np.frombuffer(sample_pcm, "<i2"), "flac", "flac", live=True)
+    assert finals(server.stream(data)) == expected_finals(letters, sample_pcm)
+
+
 def test_a_live_container_gives_words_before_it_ends(server, letters, sample_pcm):
     data = recordings.encode(np.frombuffer(sample_pcm, "<i2"), "flac", "flac", live=True)
     with server.connect(encoding="auto") as websocket:
