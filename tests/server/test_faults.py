@@ -77,7 +77,8 @@ def beside(letters, sample_pcm):
 
         sent, stalls, stop = [], [], threading.Event()
         with server.connect(BEARER, model="letters") as websocket, ThreadPoolExecutor(1) as pool:
-            heard, speaking = read_messages(websocket, "ready"), pool.submit(speak)
+            heard = read_messages(websocket, "ready")
+            speaking = pool.submit(speak)
             memory, began = peak_megabytes(server), cpu_seconds(server)
             try:
                 yield
@@ -134,7 +135,7 @@ def test_a_thousand_long_hotwords_fit_a_control_message(server):
 
 @pytest.mark.parametrize("path", ["/vosk", "/"])
 def test_endless_vosk_configs(server, beside, path):
-    configs = [{"config": {f"{n}-{key}": [] for key in range(10_000)}} for n in range(40)]
+    configs = [{"config": {f"{n}-{key}": 0 for key in range(10_000)}} for n in range(40)]
     with beside(server):
         _, closing = converse(server, path, *configs)
     assert (closing.code, "at most 16" in closing.reason) == (1009, True)
@@ -183,15 +184,17 @@ def test_a_client_that_leaves_stops_its_long_message(server, beside, long_wav, p
 
 
 @pytest.fixture(scope="module")
-def an_hour():
-    return recordings.encode(np.zeros(8000 * 3600, np.int16), "flac", "flac", 8000)
+def thirteen_hours():
+    flac = bytearray(recordings.encode(np.zeros(16000, np.int16), "flac", "flac"))
+    flac[22:26] = (13 * 3600 * 16000).to_bytes(4)  # the count of samples in its header
+    return bytes(flac)
 
 
 @pytest.mark.parametrize(("way", "path"), UPLOADS)
-def test_a_file_that_declares_too_much(server, http, beside, an_hour, way, path):
+def test_a_file_that_declares_too_much(server, http, beside, thirteen_hours, way, path):
     before = server.metrics(KEY)[EMBEDDED_AUDIO]
     with beside(server):
-        long = upload(http, way, path, an_hour)
+        long = upload(http, way, path, thirteen_hours)
         fast = upload(http, way, path, recordings.wav(bytes(100_000), 100_000_000))
     assert (long.status_code, "longer than 3000 s" in long.text) == (413, True)
     assert (fast.status_code, "100000000" in fast.text.replace(",", "")) == (400, True)
@@ -332,7 +335,7 @@ def test_audio_that_is_left_out_is_named_on_every_route(server, http):
         *(upload(http, way, path, cut).text for way, path in UPLOADS[:-1]),
         http.post(FORMS[1], files={"file": cut}, data={"stream": "true"}).text,
         converse(server, "/v1/listen", cut, {"type": "CloseStream"})[0][-1],
-        converse(server, "/vosk", cut, {"eof": 1})[0][-1],
+        converse(server, "/vosk", cut, {"eof": 1})[0],
         server.wait_for("stream_warning", protocol="openai_realtime"),
         server.wait_for("stream_warning", protocol="sherpa_onnx"),
     ]

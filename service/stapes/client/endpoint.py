@@ -4,7 +4,7 @@ import http.client
 import os
 import ssl
 from collections.abc import Mapping
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 from urllib.parse import urlencode, urlsplit
@@ -56,7 +56,8 @@ class Endpoint:
             connection = cleanup.enter_context(closing(self._connection()))
             path = f"{self._root}/v1/transcribe?{_query(options)}"
             try:
-                connection.request("POST", path, audio, self.headers)
+                with suppress(BrokenPipeError, ConnectionResetError):  # a refusal may be waiting
+                    connection.request("POST", path, audio, self.headers)
                 response = connection.getresponse()
                 body = response.read()
             except (OSError, http.client.HTTPException) as error:

@@ -157,7 +157,7 @@ class Service:
         self, model: Model, asked: SessionOptions, options: StreamOptions
     ) -> list[Stream]:
         """One for each channel that is recognised apart."""
-        phrases = len(options.hotwords) + len(options.phrases)
+        phrases, is_first = len(options.hotwords) + len(options.phrases), options is asked.stream
         if phrases > (most := self.settings.max_hotwords):
             raise OptionError(f"this server takes {most} hotwords and phrases for a stream")
         if options.refine and not self.refiner:
@@ -172,7 +172,8 @@ class Service:
 
         if not phrases:
             return list(map(make, wanted))
-        is_long = phrases * len(wanted) > _FEW_PHRASES
+        # Streams made again, for a header's format, are live work, and their phrases are cached.
+        is_long = phrases > _FEW_PHRASES and is_first
         return await _run(self._long_set_ups if is_long else self._short_set_ups, make, wanted)
 
     def note_refusal(self, error: StapesError, **details: object) -> None:
