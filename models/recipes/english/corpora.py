@@ -1,9 +1,10 @@
 """List the English corpora as manifests: corpora.py SOURCES HELD_OUT OUTPUT [LABELS.jsonl ...]
 
-SOURCES has one folder per corpus, named as below; docs/model-card.md says what each is.
+SOURCES has one folder per corpus, from speech_sources.py; docs/model-card.md says what each is.
 HELD_OUT has the evaluation manifests and `exclude-from-lm.txt`, whose speakers and sentences are
-left out. OUTPUT gets `books.jsonl`, `prompts.jsonl`, `voices.jsonl`, `noise.jsonl`,
-`unlabelled.txt` for label.py, and, from that script's LABELS, `model-labelled.jsonl`.
+left out. OUTPUT gets `books.jsonl`, `prompts.jsonl`, `commands.jsonl` (a few of the prompts),
+`voices.jsonl`, `noise.jsonl`, `unlabelled.txt` for label.py, and, from that script's LABELS,
+`model-labelled.jsonl`.
 """
 
 import csv
@@ -131,6 +132,9 @@ def main(sources: Path, held_out: Path, output: Path, *labels: Path) -> None:
     others = allowed([*arctic(sources), *speechocean(sources)])
     write(output / "books.jsonl", librispeech(sources, speakers))
     write(output / "prompts.jsonl", others, commands(sources))
+    spelled = [entry for entry in commands(sources) if entry[0].is_relative_to(sources / "an4")]
+    digits = [entry for entry in commands(sources) if entry[0].is_relative_to(sources / "digits")]
+    write(output / "commands.jsonl", spelled, digits[::5])
     write(output / "voices.jsonl", allowed(common_voice(sources, "validated")))
     write(output / "noise.jsonl", noises(sources))
     (output / "unlabelled.txt").write_text("".join(f"{path}\n" for path in unlabelled(sources)))

@@ -2,12 +2,11 @@
 
 import json
 import re
-import subprocess
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-LARGEST_FILE_BYTES = 4 * 2**20
+from repositories import files
 
 _WIKI_ARTICLE = re.compile(r"<doc [^>]*>\n[^\n]*\n(.*?)</doc>", re.DOTALL)
 _PARENTHESES = re.compile(r"\([^()\n]*\)")
@@ -26,23 +25,8 @@ class Collection:
 
     def read(self, clones: Path) -> Iterator[list[str]]:
         """Each file's documents."""
-        clone = clones / self.repository.replace("/", "+")
-        if not clone.exists():
-            address = f"https://github.com/{self.repository}"
-            subprocess.run(["git", "clone", "--bare", address, clone], check=True)
-        listing = subprocess.check_output(["git", "-C", clone, "ls-tree", "-rz", self.commit])
-        entries = [entry.split("\t") for entry in listing.decode().split("\0") if entry]
-        blobs = [head.split()[2] for head, path in entries if re.fullmatch(self.paths, path)]
-        command = ["git", "-C", str(clone), "cat-file", "--batch"]
-        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as git:
-            assert git.stdin is not None and git.stdout is not None
-            for blob in blobs[:: self.every]:
-                git.stdin.write(f"{blob}\n".encode())
-                git.stdin.flush()
-                size = git.stdout.readline().split()[-1]
-                content = b"" if size == b"missing" else git.stdout.read(int(size) + 1)
-                if 0 < len(content) <= LARGEST_FILE_BYTES:
-                    yield self.documents(content.decode(errors="replace"))
+        for _, content in files(clones, self.repository, self.commit, self.paths, self.every):
+            yield self.documents(content.decode(errors="replace") + "\n")
 
 
 def _articles(text: str) -> list[str]:
