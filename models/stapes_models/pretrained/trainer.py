@@ -35,7 +35,7 @@ DECAY_SHARE = 0.8
 DISTILLING_RATE, ADAPTING_RATE = 1e-3, 4e-4
 # As shares of the schedule. A new head's gradients would only harm the encoder.
 ADAPTING_FROM, SEQUENCE_LOSS_FROM = 0.05, 0.55
-REPLAYS = 4  # rows heard again, for each new one
+REPLAYS = 3  # rows heard again, for each new one
 
 
 @dataclass(frozen=True)
@@ -120,6 +120,8 @@ class Trainer:
             with torch.no_grad():
                 sample = [self._encoded(next(batches)).flatten(0, 1) for _ in range(8)]
             self.head.calibrate(torch.cat(sample)[None])
+        # Leaving the lowest blocks as they are saves a third of the way back.
+        self.encoder.blocks[: len(self.encoder.blocks) // 3].requires_grad_(False)
         spelled, contexts = (tokens for _, tokens in examples), schedule.sequence_loss
         competitors = contexts and Competitors(token_ngrams(spelled, len(self._tokens), contexts))
 

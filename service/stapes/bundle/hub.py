@@ -1,4 +1,4 @@
-"""Model folders on the Hugging Face hub."""
+"""Model folders on the Hugging Face hub, and in the user's cache."""
 
 import os
 import re
@@ -56,6 +56,11 @@ def hub_name(source: str | os.PathLike[str]) -> HubName | None:
     if name is None:
         raise ModelError(f"{source!r} is not of the form hf:owner/name or hf:owner/name@revision")
     return HubName(name["repository"], name["part"].lstrip("/"), name["revision"])
+
+
+def cache_folder() -> Path:
+    """Where models are kept once they have been converted or put together."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "stapes"
 
 
 def local_path(source: str | os.PathLike[str]) -> Path:

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from stapes.recognizer import Recognizer
 
 _FLAGS = (
-    ("model", "MODEL", None, "a bundle's folder or hf:owner/name (default: the embedded model)"),
+    ("model", "MODEL", None, "stapes-en-large, a folder or hf:owner/name (default: embedded)"),
     ("device", "cpu|cuda|auto", "cpu", "where the network runs (default: cpu)"),
     ("threads", "N", None, "threads to compute with (default: from the CPU quota)"),
     ("precision", "int8|float32|float16", None, "default: int8 on the CPU, float16 on CUDA"),

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from stapes.bundle import Bundle
 from stapes.bundle.folder import MANIFEST
-from stapes.bundle.hub import hub_name
+from stapes.bundle.hub import cache_folder, hub_name
 from stapes.errors import ModelError
+from stapes.recognizer import large
 from stapes.search.units import has_english_letters, writes_bare_words
 
 _log = logging.getLogger("stapes")
@@ -18,13 +19,18 @@ def find_model(model: str | os.PathLike[str], precision: str | None = None) -> P
     """Downloads and converts the model if it must. `precision` chooses between twin files."""
     if hub_name(model) is None and os.path.lexists(Path(model, MANIFEST)):
         return Path(model).absolute()
+    name, _, encoder = os.fspath(model).partition(":")
+    if name == large.NAME:
+        return large.large_model(cache_folder(), encoder)
     from stapes_export.sherpa import files
 
     path = files.fetch(model, precision)
     if os.path.lexists(path / MANIFEST):
         return path
     if not os.path.exists(path):  # noqa: PTH110 - unlike Path's, it takes any name
-        raise ModelError(f"there is no model at {path}; give a folder or hf:owner/name")
+        raise ModelError(
+            f"there is no model at {path}; give a folder, hf:owner/name or {large.NAME}"
+        )
     if path.is_dir():
         raise ModelError(f"{path} is not a bundle: it lacks {MANIFEST}; `stapes export` makes one")
     if not files.is_model(path):
@@ -69,8 +75,7 @@ def _converted(encoder: Path, name: str, precision: str | None) -> Path:
     from stapes_export.sherpa import CONVERSION, files
 
     def place(key: object) -> Path:
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        return cache / "stapes" / "converted" / hashlib.sha256(repr(key).encode()).hexdigest()[:32]
+        return cache_folder() / "converted" / hashlib.sha256(repr(key).encode()).hexdigest()[:32]
 
     paths = sorted(path for path in encoder.parent.iterdir() if path.is_file())
     stamp = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in paths]

@@ -10,6 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from stapes.bundle.hub import cache_folder
 from stapes.errors import PROGRAM_FAULTS, ModelError, StapesError
 
 # Part of each converted model's key: raise it when the conversion changes.
@@ -48,7 +49,7 @@ def prepare(model: str | os.PathLike[str]) -> Path:
         key = f"{hub['name']}@{hub['revision']}"
     else:
         raise ModelError(f"{name} is neither a folder nor a hub name such as openai/whisper-base")
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "stapes" / "whisper"
+    cache = cache_folder() / "whisper"
     target = cache / hashlib.sha256(os.fsencode(f"{_CONVERSION_VERSION} {key}")).hexdigest()[:32]
     if target.is_dir():
         return target
