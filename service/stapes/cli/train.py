@@ -18,6 +18,7 @@ try:
 except ImportError:
     raise StapesError("training needs PyTorch: install stapes with its `train` extra") from None
 
+from stapes.cli import train_on_encoder
 from stapes_models.network import Network
 from stapes_models.nn import weights_of
 from stapes_models.training import command, normalisation
@@ -26,6 +27,8 @@ from stapes_models.training.model import Model
 
 FRAME_HEAD = "frame_head.npy"
 EMBEDDED = "embedded"
+_FOR_PACKED_DATA = ("base", "rows", "regularise", "width", "cells", "blocks")
+_FOR_AN_ENCODER = ("distil_minutes", "adapt", "characters", "lexicon", "english")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,17 +47,34 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--no-training", action="store_true", help="only write the run's checkpoint and bundle"
     )
+    train_on_encoder.add_arguments(parser)
 
 
 def run(options: argparse.Namespace) -> None:
-    base = options.base and Bundle.load(None if options.base == EMBEDDED else options.base)
+    _check_flags(options)
     try:
-        training = command.Run(options, _model_of(base, options.data[0]) if base else None)
-        if not options.no_training:
-            training.train()
+        print((train_on_encoder.train if options.encoder else _train)(options).folder)
     except DataError as error:
         raise OptionError(str(error)) from error
-    print(_export(training, base, options).folder)
+
+
+def _check_flags(options: argparse.Namespace) -> None:
+    """Refuses those of the other kind of training, which would have no effect."""
+    add_arguments(parser := argparse.ArgumentParser())
+    for name in _FOR_PACKED_DATA if options.encoder else _FOR_AN_ENCODER:
+        if getattr(options, name) != parser.get_default(name):
+            flag = "from" if name == "base" else name.replace("_", "-")
+            raise OptionError(
+                f"--{flag} {'does not go with' if options.encoder else 'needs'} --encoder"
+            )
+
+
+def _train(options: argparse.Namespace) -> Bundle:
+    base = options.base and Bundle.load(None if options.base == EMBEDDED else options.base)
+    training = command.Run(options, _model_of(base, options.data[0]) if base else None)
+    if not options.no_training:
+        training.train()
+    return _export(training, base, options)
 
 
 def _model_of(bundle: Bundle, data: Path) -> Model:
