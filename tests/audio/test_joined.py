@@ -82,9 +82,20 @@ def test_joined_wavs_may_differ_in_every_way(speech, size):
     assert warnings == []
 
 
-def test_a_wav_may_be_followed_by_another_format(speech):
-    data = wav(speech.tobytes()) + encode(speech, "flac", "flac")
-    np.testing.assert_array_equal(heard_every_way(data)[0][:, 0], np.tile(speech, 2) / 32768)
+@pytest.mark.parametrize("first", [f for f in FORMATS if f[0] not in ("webm", "mp3")], ids="-".join)
+@pytest.mark.parametrize("second", [("wav", "pcm_s16le"), ("ogg", "flac")], ids="-".join)
+def test_joined_files_may_be_of_different_formats(speech, first, second):
+    files = [encode(speech[:16000], *form) for form in (first, second)]
+    samples, rate, warnings = heard_every_way(b"".join(files))
+    parts = [read_audio(file, rate) for file in files]
+    np.testing.assert_allclose(samples[:, 0], np.concatenate(parts), atol=1e-5)
+    assert warnings == []
+
+
+def test_a_wav_header_kept_in_a_flac_is_not_another_file(speech):
+    data, kept = encode(speech, "flac", "flac"), b"riff" + wav(b"")
+    data = data[:42] + b"\2" + len(kept).to_bytes(3) + kept + data[42:]
+    np.testing.assert_array_equal(heard_every_way(data)[0][:, 0], speech / 32768)
 
 
 @pytest.mark.parametrize("form", FORMATS, ids="-".join)

@@ -147,6 +147,27 @@ def test_coarse_clocks_add_no_silence(speech, container, codec, rate):
     assert len(read(data)[0]) == decoded
 
 
+@pytest.mark.parametrize("sizes", [(4096, 4096), (4096, 1024)])
+def test_flac_that_numbers_its_frames_by_sample_keeps_its_length(sizes):
+    def with_crc(data, bits, polynomial):
+        crc = 0
+        for byte in data:
+            crc ^= byte << bits - 8
+            for _ in range(8):
+                crc = (crc << 1 ^ polynomial * (crc >> bits - 1)) % (1 << bits)
+        return data + crc.to_bytes(bits // 8)
+
+    frames, total = b"", 0
+    for size in sizes * 6:
+        header = b"\xff\xf8\x75\x08" + chr(total).encode() + (size - 1).to_bytes(2)
+        frames += with_crc(with_crc(header, 8, 0x07) + b"\0\1\0", 16, 0x8005)
+        total += size
+    form = 16000 << 44 | 15 << 36 | total
+    info = min(sizes).to_bytes(2) + max(sizes).to_bytes(2) + bytes(6) + form.to_bytes(8) + bytes(16)
+    samples, _, warnings = heard_every_way(b"fLaC\x80\0\0\x22" + info + frames)
+    assert (len(samples), warnings) == (total, [])
+
+
 def test_amr_comfort_noise_is_a_pause():
     speech_frame, comfort_noise, no_data = b"\x04" + bytes(12), b"\x44" + bytes(5), b"\x7c"
     pause = comfort_noise + no_data * 9

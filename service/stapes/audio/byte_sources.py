@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import IO
 
-from stapes.audio.signatures import Signature
+from stapes.audio.signatures import LONGEST, NextFile
 from stapes.errors import StapesError
 
 _SEARCH_BYTES = 1 << 20
@@ -46,7 +46,7 @@ class ByteSource(ABC):
     def read(self, count: int) -> bytes: ...
 
     @abstractmethod
-    def end_at(self, signature: Signature, after: int) -> None:
+    def end_at(self, signature: NextFile, after: int) -> None:
         """Ends the current file where `signature` first stands, from the position `after` on."""
 
     @abstractmethod
@@ -108,14 +108,14 @@ class FileSource(ByteSource):
         self._position = position
         return position
 
-    def end_at(self, signature: Signature, after: int) -> None:
+    def end_at(self, signature: NextFile, after: int) -> None:
         if self._origin not in self._known_ends:
             self._known_ends[self._origin] = self._search(signature, after)
         self.size = self._known_ends[self._origin]
 
-    def _search(self, signature: Signature, position: int) -> int:
+    def _search(self, signature: NextFile, position: int) -> int:
         step = 4096  # Joined files may be many and small.
-        while data := self.bytes_at(position, step + signature.length):
+        while data := self.bytes_at(position, step + LONGEST):
             raise_if_stopped(self.stop)
             if (found := signature.find(data)) is not None:
                 return position + found
@@ -141,7 +141,7 @@ class PipeSource(ByteSource):
         self._read_some = read
         self._ahead = bytearray()
         self._has_ended = self._is_between_files = False
-        self._next_file: Signature | None = None
+        self._next_file: NextFile | None = None
         self._after = 0
 
     def seekable(self) -> bool:
@@ -178,7 +178,7 @@ class PipeSource(ByteSource):
         self._ahead += data
         self._has_ended = not data
 
-    def end_at(self, signature: Signature, after: int) -> None:
+    def end_at(self, signature: NextFile, after: int) -> None:
         self._next_file, self._after = signature, after
 
     def end_here(self, unread: bytes) -> None:

@@ -143,7 +143,7 @@ class Pcm:
         source, header = self._source, self._header
         assert isinstance(source, FileSource)
         if header.size and header.audio_bytes is None:
-            source.end_at(signatures.WAV, header.size)
+            source.end_at(signatures.NextFile("wav"), header.size)
         # Only reading shows what lies past the declared audio.
         declared = source.size if header.audio_bytes is None else header.audio_bytes
         sure_frames = min(source.size - header.size, declared) // self._body.frame_bytes

@@ -1,4 +1,4 @@
-"""The outer structure of MP4, Ogg and Matroska, which tells where a file of theirs should end."""
+"""The outer structure of containers, which tells where a file should end."""
 
 import struct
 
@@ -7,11 +7,12 @@ from stapes.audio.byte_sources import ByteSource, FileSource, raise_if_stopped
 
 _HEAD_BYTES = 1 << 17
 _LONGEST_OGG_PAGE = 65307
+_MOST_FLAC_METADATA = 1 << 24
 _SEGMENT = b"\x18\x53\x80\x67"
 
 
 def find_end(source: ByteSource, kind: str) -> None:
-    """Ends the source where another file of this kind is joined on, which FFmpeg would miss."""
+    """Ends the source where another file is joined on, which FFmpeg would miss."""
     if isinstance(source, FileSource) and kind == "mov":
         source.size = _mp4_size(source)
         return
@@ -20,8 +21,9 @@ def find_end(source: ByteSource, kind: str) -> None:
         if size and (size == source.size or signatures.kind_of(source.peek(16, size))):
             source.size = size
             return
-    if signature := signatures.NEXT_FILE.get(kind):
-        source.end_at(signature, _ogg_opening_size(source) if kind == "ogg" else 1)
+    if signature := signatures.NextFile(kind):
+        opening = {"ogg": _ogg_opening_size, "flac": _flac_metadata_size}.get(kind)
+        source.end_at(signature, opening(source) if opening else 1)
 
 
 def matroska_size(source: ByteSource) -> int | None:
@@ -56,8 +58,8 @@ def _mp4_size(source: FileSource) -> int:
     position = 0
     while len(box := source.bytes_at(position, 16)) >= 8:
         raise_if_stopped(source.stop)
-        size, name = struct.unpack_from(">I4s", box)
-        if name == b"ftyp" and position:
+        size = int.from_bytes(box[:4])
+        if position and (signatures.kind_of(box) or signatures.id3_size(box)):
             return position
         size = int.from_bytes(box[8:]) if size == 1 else size
         if size < 8:
@@ -72,6 +74,16 @@ def _ogg_opening_size(source: ByteSource) -> int:
     while position < _HEAD_BYTES and source.peek(6, position) == b"OggS\0\2":
         segments = int.from_bytes(source.peek(1, position + 26))
         position += 27 + segments + sum(source.peek(segments, position + 27))
+    return position
+
+
+def _flac_metadata_size(source: ByteSource) -> int:
+    """It may keep the header of the WAV that it was made from."""
+    position = 4
+    while position < _MOST_FLAC_METADATA and len(block := source.peek(4, position)) == 4:
+        position += 4 + int.from_bytes(block[1:])
+        if block[0] & 128 or not any(block):
+            break
     return position
 
 

@@ -65,13 +65,38 @@ FIRST_BYTES = {
     "wv": Signature(b"", b"wvpk", b"...\0.\4"),
     "mpeg": Signature(b"", b"\0\0\1\xba", b"[\x21\x44]"),
 }
-# Where these turn up again, another file begins. WavPack and MPEG repeat theirs in every block.
-NEXT_FILE = {kind: one for kind, one in FIRST_BYTES.items() if kind not in ("wv", "mpeg")} | {
-    # A tag that opens with PRIV only marks a segment of a broadcast.
-    "mp3": Signature(
-        b"", b"ID3", b"[\2-\4]\0.[\0-\x7f][\0-\x7f][\0-\x7f][\0-\x7f][A-OQ-Z][A-Z][A-Z1-9]"
-    ),
+# A tag that opens with PRIV only marks a segment of a broadcast.
+_TAGGED_MP3 = Signature(b"", b"ID3", b"[\2-\4]\0." + b"[\0-\x7f]" * 4 + b"[A-OQ-Z][A-Z][A-Z1-9]")
+_JOINABLE = {**FIRST_BYTES, "mp3": _TAGGED_MP3}
+# The common formats whose first bytes cannot be a part of a file of this kind.
+_NEVER_INSIDE = {
+    "ogg": ("wav", "matroska", "mp3"),
+    "flac": ("wav", "ogg", "matroska", "mp3"),
+    "mp3": ("wav", "ogg", "matroska", "flac"),
+    **dict.fromkeys(("mov", "aiff", "caf", "au", "amr", "flv"), ("wav", "ogg", "matroska")),
 }
+
+
+class NextFile:
+    """What shows that another file is joined on to one of this kind."""
+
+    def __init__(self, kind: str) -> None:
+        # WavPack and MPEG repeat their first bytes in every block.
+        self._own = [_JOINABLE[kind]] if kind in _JOINABLE and kind not in ("wv", "mpeg") else []
+        self._others = [_JOINABLE[other] for other in _NEVER_INSIDE.get(kind, ())]
+
+    def __bool__(self) -> bool:
+        return bool(self._own)
+
+    def find(self, data: bytes | bytearray, start: int = 0) -> int | None:
+        places = (one.find(data, start) for one in (*self._own, *self._others))
+        return min((place for place in places if place is not None), default=None)
+
+    def undecided(self, data: bytes | bytearray) -> int:
+        # One byte of so many signatures would hold back too many of a live stream's packets.
+        others = [count for one in self._others if (count := one.undecided(data)) > 1]
+        return max([*others, *(one.undecided(data) for one in self._own)])
+
 
 _MP3_KILOBITS = {
     True: (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 0),

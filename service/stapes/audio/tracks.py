@@ -1,5 +1,6 @@
 """One sound track of a container, decoded by FFmpeg and kept true to its clock."""
 
+import math
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
@@ -178,6 +179,8 @@ class Track:
                 yield from self._timeline.add(piece, None, piece)
             else:
                 time, length = piece.time, piece.samples / piece.sample_rate
+                if self._kind == "flac" and (time or 0) > (self.duration or math.inf):
+                    time = None  # Its header counts its samples, so no gap can lead past that.
                 self._latest = max(self._latest, (time or 0) + length - (self._origin or 0))
                 yield from self._timeline.add(piece, time, length)
             piece = next(self._decoded, None)
