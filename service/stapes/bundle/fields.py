@@ -1,13 +1,18 @@
 """Typed reading of a JSON object that a user wrote, with errors that say where the fault is."""
 
+import dataclasses
 import json
 import math
+import re
 import reprlib
 from collections.abc import Collection
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
+
+import msgspec
 
 from stapes.errors import ModelError
 
+_Declared = TypeVar("_Declared")
 _REQUIRED: Any = object()
 _INT32_MAX = 2**31 - 1
 
@@ -28,6 +33,20 @@ class Fields:
             return cls(json.loads(text, parse_constant=_refuse_constant), where)
         except (ValueError, RecursionError) as error:
             raise ModelError(f"{where} is not valid JSON: {error}") from None
+
+    def read(self, kind: type[_Declared], **parts: Any) -> _Declared:
+        """All the fields of a dataclass, checked against its annotations."""
+        for field in dataclasses.fields(kind):  # type: ignore[arg-type]
+            if field.default is field.default_factory is dataclasses.MISSING:
+                self.get(field.name)
+            if field.type in (str, str | None):
+                self.text(field.name, "")
+        present = {key: value for key, value in self.values.items() if value is not None}
+        try:
+            return msgspec.convert(present | parts, kind)
+        except (msgspec.ValidationError, UnicodeError) as error:
+            fault = re.sub(r"(.*) - at .*?`\$\.(\w+).*", r'"\2" is wrong. \1', str(error))
+            raise ModelError(f"{self.where}: {fault}") from None
 
     def has(self, key: str) -> bool:
         self._asked.add(key)

@@ -5,7 +5,9 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
+
+from msgspec import Meta
 
 from stapes.bundle.fields import Fields
 from stapes.errors import ModelError
@@ -20,6 +22,9 @@ PLAIN_NAME = re.compile(r"\w[\w.+ -]{0,199}")
 # A damaged number must not make each stream ask for gigabytes.
 _MOST_VALUES = 2**26
 _MOST_FRAMES = 2**16
+_Size = Annotated[int, Meta(ge=1, le=_MOST_VALUES)]
+_Frames = Annotated[int, Meta(ge=1, le=_MOST_FRAMES)]
+_FramesOrZero = Annotated[int, Meta(ge=0, le=_MOST_FRAMES)]
 
 
 @dataclass(frozen=True)
@@ -28,9 +33,9 @@ class State:
 
     name: str
     output_name: str
-    shape: tuple[int, ...]  # of one stream
+    shape: Annotated[tuple[_Size, ...], Meta(max_length=8)]  # of one stream
     dtype: str = "float32"
-    initial: float = 0.0
+    initial: Annotated[float, Meta(ge=-3e38, le=3e38)] = 0.0
 
     def initial_value(self, batch: int = 1) -> "NDArray[Any]":
         import numpy as np  # here, as `import stapes` loads this module
@@ -45,15 +50,15 @@ class Manifest:
     language: str | None = None  # a BCP 47 tag, such as en
     features: Mapping[str, Any]
     search: Mapping[str, Any]
-    feature_size: int
-    output_size: int
-    chunk_frames: int  # feature frames that a step moves on by
-    overlap_frames: int = 0  # further frames that a step reads, and the next reads again
-    output_frames: int  # frames that a step gives
-    delay_frames: int = 0  # the lookahead: so many of a stream's first outputs mean nothing
-    length_offset: int = 0  # see output_length
+    feature_size: _Size
+    output_size: _Size
+    chunk_frames: _Frames  # feature frames that a step moves on by
+    overlap_frames: _FramesOrZero = 0  # further frames that a step reads, and the next reads again
+    output_frames: _Frames  # frames that a step gives
+    delay_frames: _FramesOrZero = 0  # the lookahead: so many first outputs mean nothing
+    length_offset: Annotated[int, Meta(ge=-_MOST_FRAMES, le=_MOST_FRAMES)] = 0  # see output_length
     states: tuple[State, ...] = ()
-    max_batch: int | None = None
+    max_batch: Annotated[int, Meta(ge=1, lt=2**31)] | None = None
     offline_reason: str | None = None  # why the graph needs a whole recording in one step
     imported_from: str | None = None  # the file of another runtime that the graph was
     checksums: Mapping[str, str] = field(default_factory=dict)  # SHA-256 by file name
@@ -99,30 +104,11 @@ class Manifest:
                 f"{where} has version {version}, and this stapes reads up to version {VERSION}; "
                 "upgrade stapes"
             )
-        search = fields.object("search")
-        search.text("kind")
-        checksums = fields.object("checksums", {})
-        manifest = cls(
-            name=fields.text("name"),
-            licence=fields.text("licence"),
-            language=fields.text("language") if fields.has("language") else None,
-            features=fields.object("features").values,
-            search=search.values,
-            feature_size=fields.integer("feature_size", least=1, most=_MOST_VALUES),
-            output_size=fields.integer("output_size", least=1, most=_MOST_VALUES),
-            chunk_frames=fields.integer("chunk_frames", least=1, most=_MOST_FRAMES),
-            overlap_frames=fields.integer("overlap_frames", 0, most=_MOST_FRAMES),
-            output_frames=fields.integer("output_frames", least=1, most=_MOST_FRAMES),
-            delay_frames=fields.integer("delay_frames", 0, most=_MOST_FRAMES),
-            length_offset=fields.integer(
-                "length_offset", 0, least=-_MOST_FRAMES, most=_MOST_FRAMES
-            ),
-            states=tuple(_read_state(state) for state in fields.objects("states", [])),
-            max_batch=fields.integer("max_batch", least=1) if fields.has("max_batch") else None,
-            offline_reason=fields.text("offline_reason") if fields.has("offline_reason") else None,
-            imported_from=fields.text("imported_from") if fields.has("imported_from") else None,
-            checksums={plain_name(name, where): checksums.text(name) for name in checksums.values},
-        )
+        fields.object("search").text("kind")
+        states = [_checked_state(state) for state in fields.objects("states", [])]
+        manifest = fields.read(cls, states=states)
+        for name in manifest.checksums:
+            plain_name(name, where)
         if not manifest.name:
             fields.refuse("name", "at least one character")
         if manifest.chunk_frames % manifest.output_frames:
@@ -147,16 +133,11 @@ def plain_name(name: object, where: object) -> str:
     return name
 
 
-def _read_state(fields: Fields) -> State:
-    state = State(
-        name=fields.text("name"),
-        output_name=fields.text("output_name"),
-        shape=fields.integers("shape", least=1),
-        dtype=fields.choice("dtype", STATE_TYPES, "float32"),
-        initial=fields.number("initial", 0.0),
-    )
-    if len(state.shape) > 8 or math.prod(state.shape) > _MOST_VALUES:
-        fields.refuse("shape", f"at most 8 axes and {_MOST_VALUES} values")
+def _checked_state(fields: Fields) -> State:
+    state = fields.read(State)
+    fields.choice("dtype", STATE_TYPES, "float32")
+    if math.prod(state.shape) > _MOST_VALUES:
+        fields.refuse("shape", f"at most {_MOST_VALUES} values")
     if state.dtype != "float32" and abs(state.initial) > 2**15:
         fields.refuse("initial", f"within {2**15} of zero for {state.dtype}")
     return state
