@@ -20,7 +20,7 @@ from stapes.language.pronouncer import Pronouncer, TokenRun
 COMMON, LISTED = 50, 70
 
 # Shares of running text
-ESTABLISHED = 2.5e-6  # such a name stays beside its homophone: "Czech"
+ESTABLISHED = 2e-6  # such a name stays beside its homophone: "Czech"
 SHORT_LISTED = 1.5e-7
 SHORT_UNLISTED = 1.5e-6
 

@@ -25,18 +25,18 @@ from stapes.language.files import FILE_NAMES, Language
 from stapes.language.pronouncer import Alphabet, Pronouncer
 from stapes.language.text import BOUNDARY, UNKNOWN, renumbering, sorted_vocabulary
 
-WRITTEN_WEIGHT = 0.45
+WRITTEN_WEIGHT = 0.77
 WEIGHTS = {
-    "podcasts": 0.20,
-    "role-play": 0.05,
-    "everyday": 0.05,
-    "meetings": 0.04,
-    "earnings": 0.08,
-    "assistant": 0.02,
-    "interviews": 0.08,
-    "generated": 0.03,
+    "podcasts": 0.07,
+    "role-play": 0.02,
+    "everyday": 0.02,
+    "meetings": 0.015,
+    "earnings": 0.04,
+    "assistant": 0.005,
+    "interviews": 0.045,
+    "generated": 0.015,
 }
-NGRAMS = 5_600_000
+NGRAMS = 5_450_000
 PECULIAR_RATIO = 25
 
 
@@ -151,7 +151,7 @@ def main() -> None:
         numbered = renumbering(words, vocabulary)[sentences]
         sources.append(NgramCounts.of(numbered, len(vocabulary), ORDER))
         print(f"{name}: {len(sentences):,} tokens", flush=True)
-    model = combine(sources, [WRITTEN_WEIGHT, *WEIGHTS.values()], NGRAMS)
+    model = combine(sources, [WRITTEN_WEIGHT, *WEIGHTS.values()], NGRAMS, by_context=True)
     print(f"kept n-grams {[len(level) for level in model.tree]}")
     for path in options.held_out:
         print(f"{path.name}: perplexity {model.perplexity(read_held_out(path, vocabulary)):.1f}")
