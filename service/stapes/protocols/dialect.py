@@ -141,7 +141,7 @@ class Dialect:
     def read_large(self, message: str | bytes, kind: str, bulk: str) -> dict[str, Any]:
         """A JSON message of that `type` which is large only in its text `bulk`. No other field but
         `event_id` is built, as a few megabytes of brackets would become gigabytes of lists."""
-        fields = [("type", str), (bulk, str), ("event_id", str | None, None)]
+        fields: list[Any] = [("type", str), (bulk, str), ("event_id", str | None, None)]
         try:
             read = msgspec.json.decode(message, type=msgspec.defstruct("Large", fields))
         except (msgspec.DecodeError, RecursionError, UnicodeError):

@@ -283,8 +283,15 @@ class Session:
     def _sign(self, channels: ChannelSnapshots) -> SignedSnapshot | None:
         offset, flushes = self._saving.popleft()
         snapshot = snapshots.SessionSnapshot(
-            *(self.id, self.model.name, self.model.fingerprint, self.tag),
-            *(offset, flushes, channels.finals, channels.streams, self._owner),
+            stream_id=self.id,
+            model=self.model.name,
+            fingerprint=self.model.fingerprint,
+            tag=self.tag,
+            offset=offset,
+            flushes=flushes,
+            finals=channels.finals,
+            streams=channels.streams,
+            owner=self._owner,
         )
         text, most = snapshots.sign(snapshot, self._context.secret), self._context.largest_snapshot
         if len(text) > most and self.resumable:

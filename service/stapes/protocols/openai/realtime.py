@@ -27,6 +27,9 @@ class Realtime(OpenAiDialect):
     routes = ("WS /v1/realtime",)
     takes_binary = False
 
+    _settings: RealtimeSettings  # of the open session
+    _has_audio: bool  # since the last commit
+
     def connected(self) -> Commands:
         request, offered = self.request, self.request.subprotocols
         header = request.headers.get("openai-beta", "")
