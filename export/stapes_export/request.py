@@ -102,9 +102,11 @@ class Request:
 def read_tokens(path: Path) -> list[str]:
     """One token a line, or Kaldi's form: a token and its id, where an id alone is a space."""
     lines = read_text(path).rstrip("\n").split("\n")
-    pairs = [line.replace("\t", " ").rstrip().rpartition(" ") for line in lines]
-    by_id = {number: token.strip() or " " for token, _, number in pairs}
-    ids = [str(number) for number in range(len(lines))]
+    pairs = [line.replace("\t", " ").rstrip().rpartition(" ") for line in lines if line.strip()]
+    if not pairs:
+        raise ModelError(f"{path} holds no tokens")
+    by_id = {number: token.strip(" ") or " " for token, _, number in pairs}
+    ids = [str(number) for number in range(len(pairs))]
     if by_id.keys() == set(ids) and any(token for token, _, _ in pairs):
         return [by_id[number] for number in ids]
     return lines

@@ -55,7 +55,57 @@ def with_state(m, x):
     return m.lstm(x, (x.new_zeros(1, batch, 5), torch.zeros(1, batch, 5)))[0].view(batch, -1, 5)
 
 
+def unfolded(m, x):
+    windows = functional.pad(x, (0, 0, 0, 2)).unfold(1, 3, 1)
+    return (windows * m.taps.weight).sum(-1).relu()
+
+
+def sliced(m, x):
+    x = x.transpose(0, 1)
+    padded = torch.cat((x, torch.zeros(2, *x.shape[1:])))
+    windows = torch.stack([padded[t : t + 3] for t in range(len(x))]).permute(0, 2, 3, 1)
+    return torch.mul(windows, m.taps.weight).sum(dim=3).transpose(0, 1)
+
+
+def summed_both_ways(m, x):
+    windows = functional.pad(x, (0, 0, 1, 1)).unfold(1, 3, 1)
+    return torch.einsum("btdk,dk->btd", windows, m.taps.weight)
+
+
+def stacked_and_cut(m, x):
+    groups = x.size(1) // 3
+    return m.lstm(x[:, : 3 * groups].reshape(1, groups, 24))[0]
+
+
+def stacked_and_padded(m, x):
+    return m.linear(m.norm(functional.pad(x, (0, 0, 0, -x.size(1) % 5)).reshape(1, -1, 40)))
+
+
+def spliced(m, x):
+    x = functional.pad(x.tanh(), (0, 0, 2, 0))
+    return m.linear(torch.cat([x[:, :-2:2], x[:, 1:-1:2], x[:, 2::2]], dim=-1))
+
+
+def cell_loop(m, x):
+    h, outputs = torch.zeros(1, 8), []
+    for t in range(x.size(1)):
+        h = torch.tanh(m.linear(x[:, t]) + h)
+        outputs.append(h)
+    return torch.stack(outputs, 1)
+
+
 MODULES = {
+    "row convolution by unfold": Custom(unfolded, taps=nn.Linear(3, 8)),
+    "row convolution by slices": Custom(sliced, taps=nn.Linear(3, 8)),
+    "window by einsum": Custom(summed_both_ways, taps=nn.Linear(3, 8)),
+    "stacked and cut": Custom(stacked_and_cut, lstm=nn.LSTM(24, 5, batch_first=True)),
+    "stacked and padded": Custom(
+        stacked_and_padded, norm=nn.LayerNorm(40), linear=nn.Linear(40, 4)
+    ),
+    "stacked by unfold": Custom(
+        lambda m, x: m.linear(x.unfold(1, 4, 2).flatten(2)), linear=nn.Linear(32, 4)
+    ),
+    "spliced": Custom(spliced, linear=nn.Linear(24, 4)),
     "projected LSTM": Custom(
         lambda m, x: m.lstm(x)[0], lstm=nn.LSTM(8, 12, 2, proj_size=5, batch_first=True)
     ),
@@ -126,6 +176,18 @@ def test_a_depthwise_lookahead_becomes_a_row_convolution(tmp_path):
     assert [type(layer) for layer in read_stack(tmp_path)] == [stack.RowConv]
 
 
+def test_an_unfolded_lookahead_becomes_a_row_convolution(tmp_path):
+    export_module(MODULES["row convolution by unfold"], tmp_path, features=FEATURES)
+    assert isinstance(read_stack(tmp_path)[0], stack.RowConv)
+
+
+def test_a_cell_loop_is_refused_with_its_line_and_the_way_out(tmp_path):
+    line = cell_loop.__code__.co_firstlineno + 3
+    message = rf"one frame at a time.*test_pytorch.py, line {line} \(h = torch.tanh.*nn\.LSTM"
+    with pytest.raises(ModelError, match=message):
+        export_module(Custom(cell_loop, linear=nn.Linear(8, 8)), tmp_path, features=FEATURES)
+
+
 def test_a_last_softmax_is_served_as_its_logarithm(tmp_path, assert_serves):
     export_module(nn.Softmax(-1), tmp_path, features=FEATURES)
     x = torch.linspace(-2, 2, 40).reshape(5, 8)
@@ -138,6 +200,9 @@ def test_a_last_softmax_is_served_as_its_logarithm(tmp_path, assert_serves):
         (Custom(lambda m, x: m.rnn(x), rnn=nn.GRU(8, 4, batch_first=True)), r"rnn \(GRU\)"),
         (nn.Sequential(nn.Mish(), nn.Linear(8, 2)), r"0 \(Mish\): it uses the operation 'mish'"),
         (nn.LSTM(8, 4), "batch_first"),
+        (Custom(lambda m, x: x.sum(-1, keepdim=True)), "'sum'"),
+        (Custom(lambda m, x: x - x.sum(1)), "cannot export"),
+        (Custom(lambda m, x: torch.cat([x, x.relu()], -1)), "join of two branches"),
         (Custom(lambda m, x: x - x.mean(1, keepdim=True)), "'mean'"),
         (Custom(lambda m, x: x * x.sigmoid()), "two branches"),
         (Custom(lambda m, x: x.relu() + x.tanh()), "two branches"),

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from stapes_export.importers import folding
 from stapes_export.importers.pytorch.convolution import convolution
 from stapes_export.importers.pytorch.traced import Traced, UnsupportedError, array
+from stapes_export.importers.pytorch.windows import einsum, stacked, weighed, window_sum
 from stapes_export.importers.tensors import Tensors
 from stapes_export.shapes import output_width
 from stapes_models import stack
@@ -25,6 +26,7 @@ SEQUENCE_MODULES = (nn.LSTM, LSTMP, RowConv)
 
 
 def sequence_module(module: nn.LSTM | LSTMP | RowConv, x: Traced) -> Traced:
+    x = stacked(x)
     if x.places.shape[int(module.batch_first and x.places.dim() == 3)] != x.frames:
         raise UnsupportedError(
             "a layer that runs along the batch, not time; check batch_first and input_axes"
@@ -62,6 +64,7 @@ def _lstm_layers(module: nn.LSTM) -> list[stack.Lstmp | stack.Bidirectional]:
 
 
 def _linear(x: Traced, weight: Tensor, bias: Tensor | None = None) -> Traced:
+    x = stacked(x)
     layer = stack.Linear(x.input_rows(array(weight).T), None if bias is None else array(bias))
     return x.mapped(len(weight), layer)
 
@@ -79,6 +82,9 @@ def _batch_norm(
     if training or running_mean is None:
         raise UnsupportedError("batch norm without running statistics, which cannot stream")
 
+    if x.places.dim() == 3:
+        x = stacked(x, 1)
+
     def spread(values: Tensor | None, absent: float) -> stack.Weights:
         trailing = [1] * (x.places.dim() - 2)
         return x.by_column(absent if values is None else values.reshape(-1, *trailing))
@@ -94,6 +100,7 @@ def _layer_norm(
     bias: Tensor | None = None,
     eps: float = 1e-5,
 ) -> Traced:
+    x = stacked(x)
     replace(x, places=x.places.flatten(-len(normalized_shape))).require_whole_frames(-1)
     scale, shift = 1.0 if weight is None else weight, 0.0 if bias is None else bias
     return x.then(stack.LayerNorm(x.by_column(scale), x.by_column(shift), eps))
@@ -102,6 +109,7 @@ def _layer_norm(
 def _rms_norm(
     x: Traced, normalized_shape: Any, weight: Tensor | None = None, eps: float | None = None
 ) -> Traced:
+    x = stacked(x)
     replace(x, places=x.places.flatten(-len(normalized_shape))).require_whole_frames(-1)
     x = x.then(stack.RmsNorm(float(np.finfo(np.float32).eps) if eps is None else eps))
     return x if weight is None else _affine(x, weight, 0.0)
@@ -135,7 +143,13 @@ def _constant(value: Any) -> Any:
 
 
 def _multiply(a: Any, b: Any) -> Traced:
-    return _affine(a, _constant(b), 0.0) if isinstance(a, Traced) else _affine(b, a, 0.0)
+    x, factor = (a, _constant(b)) if isinstance(a, Traced) else (b, a)
+    try:
+        return _affine(x, factor, 0.0)
+    except UnsupportedError:
+        if x.places.numel() <= x.frames * x.width:
+            raise
+        return weighed(x, factor)  # its windows overlap
 
 
 def _subtract(a: Any, b: Any) -> Traced:
@@ -164,13 +178,15 @@ def _dropout(x: Traced, p: float = 0.5, training: bool = True, inplace: bool = F
 
 RULES: dict[str, Rule] = {
     "linear": _linear,
-    "conv1d": convolution,
+    "conv1d": lambda x, *args, **named: convolution(stacked(x, -2), *args, **named),
     "conv2d": convolution,
     "batch_norm": _batch_norm,
     "layer_norm": _layer_norm,
     "rms_norm": _rms_norm,
     "log_softmax": _log_softmax,
     "softmax": lambda *args, **named: replace(_log_softmax(*args, **named), is_softmax=True),
+    "sum": window_sum,
+    "einsum": einsum,
     "add": _add,
     "sub": _subtract,
     "mul": _multiply,

@@ -29,6 +29,7 @@ class Traced:
     frames: int
     width: int
     is_softmax: bool = False  # the layers give the logarithm of the tensor
+    factors: Tensor | None = None  # multiply the elements, which waits for a sum over frames
 
     def then(self, *layers: stack.Layer) -> "Traced":
         """After layers that leave every element in its place."""
@@ -41,6 +42,8 @@ class Traced:
         rows = self.places.movedim(axis, -1).reshape(-1, self.places.shape[axis])
         starts = torch.arange(self.frames)[:, None] * self.width
         is_frame = rows[0].min() >= 0 and rows[0].max() < self.width
+        if len(rows) == 1:
+            raise UnsupportedError("one frame at a time, as a loop over a cell does")
         if len(rows) != self.frames or not is_frame or not (rows == starts + rows[0]).all():
             raise UnsupportedError("an operation whose input is not one whole frame after another")
         return rows[0].numpy()

@@ -1,8 +1,11 @@
 """Finds the stack that a module computes, by watching it run once."""
 
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,8 +28,17 @@ _TRACED_FRAMES, _CHECKED_FRAMES = 72, 96
 _MOVES = {
     *("transpose", "swapaxes", "permute", "movedim", "moveaxis", "mT", "view", "reshape"),
     *("flatten", "unflatten", "squeeze", "unsqueeze", "contiguous", "clone", "detach", "getitem"),
+    *("unfold", "narrow"),
 }
+_JOINS = {"cat", "concat", "concatenate", "stack"}
 _FACTORIES = {"new_zeros", "new_ones", "new_full", "new_tensor", "zeros_like", "ones_like"}
+
+_OWN_FOLDERS = Path(torch.__file__).parent, Path(__file__).parent
+_WAY_OUT = (
+    "Write that with the layers that docs/importing.md lists (for a loop over an LSTM cell, "
+    "nn.LSTM or stapes_models.nn.LSTMP). Or export one step of the model to ONNX, with its states "
+    "as inputs and outputs, and give that file to `stapes export`"
+)
 
 
 def module_layers(module: nn.Module, feature_size: int, input_axes: str) -> list[stack.Layer]:
@@ -83,7 +95,7 @@ class _Tracer(TorchFunctionMode):
             raise ModelError(traced)
         if not isinstance(traced, Traced):
             raise ModelError("the module must return a tensor computed from its input, first")
-        if (
+        if traced.factors is not None or (
             not traced.places.ravel()
             .sort()
             .values.equal(torch.arange(traced.frames * traced.width))
@@ -120,8 +132,23 @@ class _Tracer(TorchFunctionMode):
             return replace(x, places=moved)
 
         rule = move if name in _MOVES else _pad if name == "pad" else RULES.get(name)
+        if name in _JOINS:
+            rule = partial(self._join, func)
         self._record(name, rule, args, kwargs or {}, result)
         return result
+
+    def _join(self, func: Any, tensors: Any, *rest: Any, **named: Any) -> Traced:
+        """Pieces of one tensor, and zeros as its padding."""
+        pieces: list[Any] = [self._traced(tensor) for tensor in tensors]
+        first: Traced = next(filter(None, pieces))
+        places = []
+        for tensor, piece in zip(tensors, pieces, strict=True):
+            if tensor.any() if piece is None else piece.layers is not first.layers:
+                raise UnsupportedError(
+                    "a join of two branches, or with a constant that is not zero"
+                )
+            places.append(piece.places if piece else torch.full(tensor.shape, PADDING))
+        return replace(first, places=func(places, *rest, **named))
 
     def _record(self, name: str, rule: Any, args: Any, named: Any, result: Any) -> None:
         """Notes what `result` is. A refusal is raised only if the module's output rests on it."""
@@ -135,17 +162,32 @@ class _Tracer(TorchFunctionMode):
                     raise UnsupportedError(f"the operation '{name}'")
                 if name not in _MOVES and any(getattr(s, "is_softmax", False) for s in sources):
                     raise UnsupportedError("a softmax before the last layer")
+                if name != "sum" and any(getattr(s, "factors", None) is not None for s in sources):
+                    raise UnsupportedError(
+                        "weights for neighbouring frames, without their sum next"
+                    )
                 named = {key: self._traced(value) or value for key, value in named.items()}
                 outcome = rule(*(self._traced(value) or value for value in args), **named)
             except UnsupportedError as error:
-                outcome = f"cannot export {self._running[-1]}: it uses {error}"
+                outcome = self._refusal(f"it uses {error}")
             except ModelError as error:
-                outcome = f"cannot export {self._running[-1]}: {error}"
-            except (TypeError, AttributeError):
-                outcome = f"cannot export {self._running[-1]}: it uses '{name}' in an unknown way"
+                outcome = self._refusal(str(error))
+            except (TypeError, AttributeError, IndexError, RuntimeError):
+                outcome = self._refusal(f"it uses '{name}' in an unknown way")
         assert outcome is not None
         for tensor in results:
             self._known[id(tensor)] = tensor, outcome
+
+    def _refusal(self, cause: str) -> str:
+        """With the innermost line of the user's own code, if any is running."""
+        where = ""
+        for frame in reversed(traceback.extract_stack()):
+            if frame.filename == __file__ and frame.name == "run":
+                break
+            if not any(map(Path(frame.filename).is_relative_to, _OWN_FOLDERS)):
+                where = f", in {frame.filename}, line {frame.lineno} ({frame.line})"
+                break
+        return f"cannot export {self._running[-1]}: {cause}{where}. {_WAY_OUT}"
 
 
 def _pad(x: Traced, pad: Any, mode: str = "constant", value: float | None = None) -> Traced:
