@@ -23,6 +23,11 @@ def join_words(texts: Iterable[str]) -> str:
     return text if text.isascii() else _NEEDLESS_SPACE.sub("", text)
 
 
+def continuation(before: str, text: str) -> str:
+    """`text`, with a space first if it needs one after `before`."""
+    return join_words((before[-1], text))[1:] if before else text
+
+
 @dataclass(frozen=True, slots=True)
 class Word:
     """A recognised word. Times are seconds from the stream's first sample."""

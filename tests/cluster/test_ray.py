@@ -61,8 +61,8 @@ def test_transcribe_on_two_actors(cluster, letters, sample_pcm, tmp_path, monkey
     assert "bad.wav: this is not audio" in printed.err
     assert sum("_Actor" in actor["ActorClassName"] for actor in actors().values()) == 2
 
-    assert main(["transcribe", *flags, "--hotword", "any", names[0]]) == 1
-    assert "takes no hotwords" in capsys.readouterr().err
+    assert main(["transcribe", *flags, "--phrase", "any", names[0]]) == 1
+    assert "takes no phrases" in capsys.readouterr().err
     assert main(["transcribe", *flags, "-"]) == 1
     assert "standard input" in capsys.readouterr().err
 

@@ -13,11 +13,12 @@ from stapes.cli import main
 from stapes.errors import ModelError
 from stapes.features import FeatureConfig, compute_features
 from stapes.search import SearchOptions, SearchSource, load_search
-from stapes_export import import_model
+from stapes_export import export_stack, import_model
 from stapes_export.importers import wired
 from stapes_export.sherpa import files, t_one
 from stapes_export.sherpa.peer import Peer
 from stapes_export.verify import open_session, run_steps
+from stapes_models import stack
 
 NAMES = ["zipformer", "zipformer2", "zipformer2-ctc", "nemo", "nemo-ctc", "nemotron", "t-one"]
 
@@ -209,3 +210,19 @@ def test_only_a_bundle_with_new_abilities_has_version_2(folder_of):
     own = Bundle.load().manifest.to_json()
     assert '"version": 1' in own
     assert "overlap_frames" not in own
+
+
+def test_a_word_that_comes_late_is_not_given_again_after_a_flush(tmp_path):
+    """The model writes "a" 0.3 s after a click."""
+    features = FeatureConfig.samples(160, 0, tail_seconds=0.8)
+    delay = np.zeros((3, 160, 31, 1), np.float32)
+    delay[1, :, 0] = 1
+    layer = stack.Conv2d(delay, np.float32([1, 0, -9]), time_padding=(30, 0))
+    recognizer = Recognizer(
+        export_stack([layer], tmp_path, features=features, tokens=["<blk>", "▁a", "▁b"])
+    )
+    stream, click = recognizer.stream(), np.pad(np.ones(160, np.float32), (8000, 800))
+    events = stream.accept(click) + stream.flush()
+    assert [e.text for e in events if isinstance(e, Final)] == ["a"]
+    events = stream.accept(click) + stream.finish()
+    assert [e.text for e in events if isinstance(e, Final)] == ["a"]

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from stapes.audio.wav import RawFormat
-from stapes.events import Final
+from stapes.events import Final, join_words
 from stapes.streams.options import StreamOptions
 
 OnProgress: TypeAlias = Callable[[int], object]
@@ -83,4 +83,4 @@ class Result:
 
     @property
     def text(self) -> str:
-        return " ".join(final.text for finals in self.channels for final in finals)
+        return join_words(final.text for finals in self.channels for final in finals)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import msgspec
 
-from stapes.events import Final
+from stapes.events import Final, join_words
 from stapes.text.formatting import ends_sentence, format_final
 
 
@@ -43,6 +43,6 @@ def _as_new_sentence(final: Final) -> Final:
     if not first.word.islower():
         return final
     words = (replace(first, word=first.word.capitalize()), *rest)
-    text = " ".join(word.word for word in words)
+    text = join_words(word.word for word in words)
     alternatives = tuple(replace(reading, text=text) for reading in final.alternatives)
     return replace(final, text=text, words=words, alternatives=alternatives)

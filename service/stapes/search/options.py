@@ -115,8 +115,9 @@ class SearchOptions:
     def refuse_phrases(self, search_name: str) -> None:
         """For searches that know no words."""
         if self.hotwords or self.phrases:
+            refused = "phrases" if self.phrases else "hotwords"
             raise OptionError(
-                f"this model's {search_name} search takes no hotwords or phrases; they need a "
+                f"this model's {search_name} search takes no {refused}; they need a "
                 "CTC model with a lexicon, which `stapes lm` builds"
             )
 

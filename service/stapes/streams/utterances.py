@@ -8,7 +8,7 @@ from typing import Self
 
 import msgspec
 
-from stapes.events import Event, Final, Partial, Reason, SpeechEnd, SpeechStart
+from stapes.events import Event, Final, Partial, Reason, SpeechEnd, SpeechStart, join_words
 from stapes.search import Alternative, Decision, SearchState, Word
 from stapes.search.settings import Timing
 from stapes.streams.input import NEVER, StreamInput
@@ -121,7 +121,7 @@ class Utterances:
 
     def _show(self, events: list[Event], processed: float) -> None:
         words = self._new_words(self.search.words()) if self._may_repeat else None
-        text = self.search.text if words is None else " ".join(word.word for word in words)
+        text = self.search.text if words is None else join_words(word.word for word in words)
         if text == self._shown:
             return
         options = self._options
@@ -152,6 +152,8 @@ class Utterances:
     ) -> None:
         words = self._new_words(decision.words) if self._may_repeat else decision.words
         repeated = len(decision.words) - len(words)
+        if words:  # by these times, and not the ones below, a flushed word is known again
+            self._last_start, self._last_end = words[-1].start, words[-1].end
         if words and words[-1].end > processed:  # it was heard in the silence fed after the end
             words = tuple(
                 replace(word, start=min(word.start, processed), end=min(word.end, processed))
@@ -159,14 +161,13 @@ class Utterances:
             )
         if words:
             self._announce(words[0].start, events, processed)
-            self._last_start, self._last_end = words[-1].start, words[-1].end
         if reason != "length" and self._announced and self._options.speech_events:
             silent_from = self._timing.boundary(self.search.frames - self.search.idle_frames)
-            events.append(SpeechEnd(self._last_end if words else silent_from, processed))
+            events.append(SpeechEnd(words[-1].end if words else silent_from, processed))
         if not words:
             return
         self._may_repeat, self._shown = False, ""
-        text = " ".join(word.word for word in words)
+        text = join_words(word.word for word in words)
         final = Final(
             text,
             words[0].start,

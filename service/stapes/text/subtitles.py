@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, pairwise
 
-from stapes.events import Final, Word
+from stapes.events import Final, Word, join_words
 from stapes.text.formatting import ends_sentence, format_finals
 
 LINE_LENGTH = 42
@@ -96,7 +96,7 @@ def _readable_parts(words: Sequence[Word]) -> Iterator[Sequence[Word]]:
 
 def _lines(words: Sequence[Word]) -> tuple[str, ...]:
     """One line, or two of about equal length."""
-    text = " ".join(" ".join(word.word for word in words).split())
+    text = " ".join(join_words(word.word for word in words).split())
     spaces = [i for i, character in enumerate(text) if character == " "]
     if len(text) <= LINE_LENGTH or not spaces:
         return (text,)

@@ -108,7 +108,8 @@ class LiveReport(Report):
                 yield from self._utterance_end(channel, event.processed - self._lookahead)
             case Partial():
                 words: Sequence[Word] = event.words
-                if self.asked.options.stream.format:
+                recognizer = self.session.model.recognizer
+                if self.asked.options.stream.format and recognizer.takes_formatting:
                     continues = self._mid_sentence[channel]
                     words = format_words(words, mid_sentence=continues, close=False)
                 yield self._results(channel, [self.reading(words)], event.processed)

@@ -59,7 +59,8 @@ class NativeUpload(UploadDialect):
         if self._format == "text":
             return PlainTextResponse(transcript.text + "\n", headers=headers)
         write, kind = (to_srt, "text/plain") if self._format == "srt" else (to_vtt, "text/vtt")
-        text = write(transcript.utterances, format=self._formats_subtitles)
+        formats = self._formats_subtitles and self.session.model.recognizer.takes_formatting
+        text = write(transcript.utterances, format=formats)
         return Response(text, headers=headers, media_type=kind)
 
     def _transcription(self, transcript: Transcript) -> wire.Transcription:

@@ -9,7 +9,7 @@ from starlette.datastructures import UploadFile
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 
 from stapes.errors import OptionError, StapesError
-from stapes.events import Done, Final, Transcript
+from stapes.events import Done, Final, Transcript, continuation
 from stapes.protocols import compatibility
 from stapes.protocols.compatibility import typed
 from stapes.protocols.dialect import Accept, Commands, Dialect, Open, Send, UploadDialect
@@ -119,7 +119,7 @@ class Transcriptions(OpenAiDialect, UploadDialect):
             if not self._deltas:
                 yield Accept(headers={"Content-Type": "text/event-stream", **self._headers()})
             if isinstance(event, Final):
-                self._deltas.append(" " * bool(self._deltas) + event.text)
+                self._deltas.append(continuation("".join(self._deltas[-1:]), event.text))
                 yield _event({"type": "transcript.text.delta", "delta": self._deltas[-1]})
                 return
             done: dict[str, Any] = {"type": "transcript.text.done", "text": "".join(self._deltas)}
@@ -138,7 +138,9 @@ class Transcriptions(OpenAiDialect, UploadDialect):
                 return PlainTextResponse(transcript.text + "\n", headers=headers)
             case "srt" | "vtt":
                 write = to_srt if self._format == "srt" else to_vtt
-                return PlainTextResponse(write(transcript.utterances), headers=headers)
+                formats = self.session.model.recognizer.takes_formatting
+                text = write(transcript.utterances, format=formats)
+                return PlainTextResponse(text, headers=headers)
         body: dict[str, Any] = {"text": transcript.text, "usage": usage(transcript.duration)}
         if self._format == "verbose_json":
             language = self.session.model.language

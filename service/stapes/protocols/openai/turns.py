@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from stapes.events import Done, Final, Flushed, SpeechEnd, SpeechStart, Synced
+from stapes.events import Done, Final, Flushed, SpeechEnd, SpeechStart, Synced, continuation
 from stapes.protocols.openai.transcriptions import usage
 from stapes.sessions.outbox import SessionEvent
 
@@ -82,7 +82,7 @@ class Turns:
         if final.reason == "flush":
             self._flush_had_words = True
             yield from self._commit(turn, final.processed)
-        delta = " " * bool(turn.transcript) + final.text
+        delta = continuation(turn.transcript, final.text)
         turn.transcript += delta
         yield _about(turn, "delta", delta=delta)
         if final.reason == "flush" or (automatic and final.reason != "length"):

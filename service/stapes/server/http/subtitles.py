@@ -7,7 +7,7 @@ import msgspec
 from fastapi import APIRouter, Request
 from fastapi.responses import PlainTextResponse
 
-from stapes.events import Final, Word
+from stapes.events import Final, Word, join_words
 from stapes.sessions.refusals import BadMessage, TooLarge
 from stapes.text.subtitles import to_srt, to_vtt
 
@@ -44,6 +44,6 @@ def _write(body: bytearray, format: str) -> str:
     finals = []
     for utterance in utterances:
         words = tuple(Word(word.word, word.start, word.end, 1.0) for word in utterance)
-        text, end = " ".join(word.word for word in words), words[-1].end
+        text, end = join_words(word.word for word in words), words[-1].end
         finals.append(Final(text, words[0].start, end, end, words))
     return (to_srt if format == "srt" else to_vtt)(finals, format=False)
