@@ -21,7 +21,6 @@ from stapes.engine import Engine
 from stapes.events import Done, Failed, Final, Synced
 from stapes.features import FeatureConfig, compute_features
 from stapes_export import import_model
-from support import icefall
 
 STREAMS = 1, 16
 RATE, MESSAGE = 16000, 2560
@@ -39,6 +38,8 @@ def read_speech(manifest, seconds):
 
 
 def make_models(folder):
+    from support import icefall  # here, as it needs PyTorch
+
     if not (folder / "bundle").exists():
         config = FeatureConfig(edges="mirror", sample_scale=1.0, high_hz=-400)
         features = compute_features(read_audio(sample.PATH, RATE), config)
@@ -83,7 +84,7 @@ def run_stapes(recognizer, clips):
     return len(words)
 
 
-def run_sherpa(recognizer, clips):
+def run_sherpa(recognizer, clips, tail=TAIL):
     streams = [recognizer.create_stream() for _ in clips]
 
     def decode():
@@ -96,7 +97,7 @@ def run_sherpa(recognizer, clips):
             stream.accept_waveform(RATE, clip[start : start + MESSAGE])
         decode()
     for stream in streams:
-        stream.accept_waveform(RATE, TAIL)
+        stream.accept_waveform(RATE, tail)
         stream.input_finished()
     return sum(len(text.split()) for text in decode())
 
