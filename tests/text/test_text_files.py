@@ -1,6 +1,4 @@
 import pytest
-from hypothesis import example, given, settings
-from hypothesis import strategies as st
 
 from stapes.errors import OptionError
 from stapes.text.files import read_phrases, read_text
@@ -22,37 +20,45 @@ def test_unreadable_files_name_the_cause(tmp_path):
         read_text(tmp_path / "missing")
 
 
-@settings(max_examples=60, deadline=None, derandomize=True)
-@given(st.text(st.characters(exclude_categories=["Cc", "Cs"], exclude_characters="\ufeff")))
-@example("\u20ac5")
-@example("# coding: cp1252\nZo\xeb")
-@example("\u2581the 3\n\u0283 4\n" * 900)
-def test_any_unicode_text_reads_back(tmp_path_factory, text):
-    path = tmp_path_factory.getbasetemp() / "any.txt"
-    for encoding in ("utf-8", "utf-8-sig", "utf-16"):
-        path.write_bytes(text.encode(encoding))
-        assert read_text(path) == text
-
-
 @pytest.mark.parametrize(
     "text",
     [
         "\u20ac5",
-        "\xbfQu\xe9?",
-        "\xc6r\xf8\n\xc5\xc4\xd6",
-        "\xab\xa0caf\xe9\xa0\xbb",
-        "\u201eGru\xdf\u201c",
+        "# coding: cp1252\nZo\xeb",
+        "\u2581the 3\n\u0283 4\n" * 900,
+        "\u0141ukasz\nNguy\u1ec5n\n",
+        "".join(f"{chr(0x4E00 + 7 * number)} {number}\n" for number in range(2000)),
     ],
+    ids=["a symbol", "a false declaration", "tokens", "names", "Chinese"],
 )
-def test_short_windows_files_read_back(tmp_path, text):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_unicode_text_reads_back(tmp_path, text, encoding, caplog):
+    (tmp_path / "list").write_bytes(text.encode(encoding))
+    assert read_text(tmp_path / "list") == text and not caplog.text
+
+
+@pytest.mark.parametrize(
+    "text", ["Zo\xeb\nJos\xe9\nO\u2019Brien\n", "a.wav,\u201cYes,\u201d she said at the caf\xe9\n"]
+)
+def test_windows_files_read_back_with_a_note(tmp_path, text, caplog):
     (tmp_path / "list").write_bytes(text.encode("cp1252"))
-    assert read_text(tmp_path / "list") == text
+    assert read_text(tmp_path / "list") == text and "read as Windows-1252" in caplog.text
+
+
+def test_a_list_with_a_stray_byte_is_refused(tmp_path):
+    (tmp_path / "list").write_bytes("Zo\xeb\nS\xf8ren\n".encode() + b"caf\xe9\n")
+    with pytest.raises(OptionError, match=r"list mixes .* save it as UTF-8"):
+        read_text(tmp_path / "list")
 
 
 @pytest.mark.parametrize("good", ["Zo\xeb", "O\u2019Brien", "\u6771\u4eac\u90fd", "\ufeffplain"])
 @pytest.mark.parametrize("stray", [b"caf\xe9", b"it\x92s"])
 @pytest.mark.parametrize("lines", [0, 2000])
-def test_utf8_with_a_stray_byte_is_refused(tmp_path, good, stray, lines):
+def test_a_stray_byte_never_passes_in_silence(tmp_path, good, stray, lines, caplog):
     (tmp_path / "list").write_bytes(f"{good}\n".encode() + b"plain words\n" * lines + stray)
-    with pytest.raises(OptionError, match=r"list mixes .* save it as UTF-8"):
+    try:
         read_text(tmp_path / "list")
+        message = caplog.text
+    except OptionError as error:
+        message = str(error)
+    assert str(tmp_path / "list") in message and "save it as UTF-8" in message

@@ -1,19 +1,18 @@
 """The one reader of the text files that users write: manifests, word lists and settings."""
 
 import csv
-import math
+import logging
 import os
 import re
 from pathlib import Path
 
 from stapes.errors import OptionError
 
-# In order of preference: bytes that are valid UTF-8 are valid Windows-1252 too, by accident.
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-# What UTF-8's accents, quotes and byte-order mark look like when read as Windows-1252.
-_GARBLED = re.compile(
-    rb"[\xc2-\xc5][\x80-\xbf]|\xe2[\x80-\x84]|([\xc6-\xef][\x80-\xbf]{1,2}){3}|^\xef\xbb"
-)
+# Half the library's usual tolerance for odd characters, so it refuses more mixed encodings.
+_MOST_MESS = 0.1
+
+_log = logging.getLogger("stapes")
 
 
 def read_text(path: str | os.PathLike[str]) -> str:
@@ -24,13 +23,15 @@ def read_text(path: str | os.PathLike[str]) -> str:
         data = Path(path).read_bytes()
     except OSError as error:
         raise OptionError(f"{path}: {error.strerror}") from error
-    # No threshold: lists of names, keys and symbols do not look like any language.
-    readings = from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf)
-    reading = min(readings, key=lambda one: _ENCODINGS.index(one.encoding), default=None)
-    if reading is not None and "\0" in str(reading):
-        raise OptionError(f"{path} is not a text file; save it as UTF-8 text or CSV")
-    if reading is None or (reading.encoding == "cp1252" and _GARBLED.search(data)):
+    reading = from_bytes(
+        data, cp_isolation=_ENCODINGS, threshold=_MOST_MESS, preemptive_behaviour=False
+    ).best()
+    if reading is None:
         raise OptionError(f"{path} mixes text encodings, or has an unknown one; save it as UTF-8")
+    if "\0" in str(reading):
+        raise OptionError(f"{path} is not a text file; save it as UTF-8 text or CSV")
+    if reading.encoding == "cp1252":
+        _log.warning("%s is read as Windows-1252; if its accents go wrong, save it as UTF-8", path)
     return str(reading).replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
 
 
