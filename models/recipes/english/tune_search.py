@@ -19,8 +19,7 @@ from numpy.typing import NDArray
 from rapidfuzz.distance import Levenshtein
 
 from stapes import Recognizer
-from stapes.audio.files import read_audio
-from stapes.batch.manifests import read_manifest
+from stapes.batch.manifests import Recording, read_manifest
 from stapes.bundle import Bundle
 from stapes.language.text import spoken_words
 from stapes.search import SearchOptions, SearchSource, confidence
@@ -28,6 +27,7 @@ from stapes.search.beam import BeamSearch, BeamState
 from stapes.search.weights import LARGEST_TOKEN_SCORE, Weights
 from stapes_models.word_truth import aligned_times, matches, roc_area
 
+RATE = 16000
 STEPS = {"lm_weight": 0.3, "word_score": 1.0, "blank_penalty": 0.7, "token_score_weight": 0.25}
 ALIGNED_RECORDINGS = 40
 RARE_TOKEN_SHARE = 3e-4
@@ -38,7 +38,7 @@ Settings = dict[str, Any]
 
 @dataclass(frozen=True)
 class Heard:
-    path: Path
+    recording: Recording
     text: str
     outputs: NDArray[np.float32]
 
@@ -51,9 +51,9 @@ class Trials:
             self._frame_seconds = network.describe()["frame_ms"] / 1000
             self.sets = [
                 [
-                    Heard(entry.path, entry.text or "", np.asarray(heard.outputs))
+                    Heard(entry, entry.text or "", np.asarray(heard.outputs))
                     for entry in read_manifest(manifest)[::every]
-                    for heard in [network.transcribe(entry.path)]
+                    for heard in [network.transcribe(entry.read(RATE))]
                 ]
                 for manifest in manifests
             ]
@@ -146,7 +146,7 @@ def fit_times(trials: Trials, settings: Settings) -> Settings:
     plain = settings | {"start_offset": 0.0, "end_offset": 0.0}
     starts, ends = [], []
     for heard, state in zip(recordings, trials.search(plain, recordings), strict=True):
-        times, words = aligned_times(heard.text, read_audio(heard.path)), state.finalize().words
+        times, words = aligned_times(heard.text, heard.recording.read(RATE)), state.finalize().words
         for word, place in zip(words, matches(heard.text, [w.word for w in words]), strict=True):
             if times and place is not None:
                 starts.append(times[place][0] - word.start)
