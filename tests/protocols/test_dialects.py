@@ -152,6 +152,14 @@ def test_deepgram_is_admitted_before_its_handshake():
     assert deepgram.say(b"") == deepgram.say({"type": "CloseStream"}) == [End(), Close()]
 
 
+@pytest.mark.parametrize(("is_english", "text"), [(True, "Die"), (False, "die")])
+def test_deepgram_formats_only_english_partials(monkeypatch, is_english, text):
+    monkeypatch.setattr(MODEL.recognizer, "takes_formatting", is_english)
+    partial = Partial("die", 1, spoken("die").words)
+    (send,) = run(connect(DeepgramLive, "punctuate=true").messages(0, partial))
+    assert send.message["channel"]["alternatives"][0]["transcript"] == text
+
+
 def test_vosk_answers_each_message_once():
     vosk = connect(Vosk)
     assert vosk.say({"config": {"words": False}}) == []

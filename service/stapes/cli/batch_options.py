@@ -51,7 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--ray", action="store_true", help="spread the files over the Ray cluster at RAY_ADDRESS")
     add("--quiet", "-q", action="store_true", help="show no progress")
     model_options.add_arguments(parser)
-    refine_options.add_arguments(parser, live=False)
+    refine_options.add_arguments(parser)
 
 
 def settings_from(options: argparse.Namespace) -> Settings:

@@ -4,30 +4,20 @@ import argparse
 import os
 from typing import TYPE_CHECKING, Any
 
+from stapes.server.flags import add_shared_flags
+
 if TYPE_CHECKING:
     from stapes.recognizer import Recognizer
 
-_FLAGS = (
-    ("model", "MODEL", None, "stapes-en-large, a folder or hf:owner/name (default: embedded)"),
-    ("device", "cpu|cuda|auto", "cpu", "where the network runs (default: cpu)"),
-    ("threads", "N", None, "threads to compute with (default: from the CPU quota)"),
-    ("precision", "int8|float32|float16", None, "default: int8 on the CPU, float16 on CUDA"),
-    ("kernel", "auto|fused|fallback", "auto", "the fused kernel, or standard ONNX (default: auto)"),
-)
 
-
-def add_arguments(parser: argparse.ArgumentParser, *, model: bool = True) -> None:
-    """Without `model`, the command adds a --model of its own."""
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("model")
-    for name, metavar, default, summary in _FLAGS[0 if model else 1 :]:
-        variable = f"STAPES_{name.upper()}"
-        group.add_argument(
-            f"--{name}",
-            metavar=metavar,
-            type=int if name == "threads" else str,
-            default=os.environ.get(variable) or default,
-            help=f"{summary} [{variable}]",
-        )
+    group.add_argument(
+        "--model",
+        default=os.environ.get("STAPES_MODEL") or None,
+        help="stapes-en-large, a folder or hf:owner/name (default: embedded) [STAPES_MODEL]",
+    )
+    add_shared_flags(group, "device", "threads", "precision", "kernel")
 
 
 def load_recognizer(options: Any, model: str | None = None) -> "Recognizer":

@@ -1,33 +1,14 @@
 """The flags of the second pass. Each has a STAPES_ environment variable."""
 
 import argparse
-import os
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from stapes.enrich.refine import Refiner
-
-_FLAGS = (
-    ("refine", "MODEL", str, None, "rewrite each utterance with Whisper: openai/whisper-base, "
-     "another name on the Hugging Face hub, or a folder"),
-    ("refine-threads", "N", int, None, "threads for it (default: from the CPU quota)"),
-    ("refine-language", "CODE", str, "en", "the language that it hears (default: en)"),
-    ("refine-queue", "N", int, 8, "live windows that may wait for it; past that, finals go out "
-     "unrefined (default: 8)"),
-)  # fmt: skip
+from stapes.server.flags import add_shared_flags
 
 
-def add_arguments(parser: argparse.ArgumentParser, *, live: bool = True) -> None:
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("second pass")
-    for name, metavar, kind, default, summary in _FLAGS if live else _FLAGS[:-1]:
-        variable = f"STAPES_{name.upper().replace('-', '_')}"
-        group.add_argument(
-            f"--{name}",
-            metavar=metavar,
-            type=kind,
-            default=os.environ.get(variable) or default,
-            help=f"{summary} [{variable}]",
-        )
+    add_shared_flags(group, "refine", "refine_threads", "refine_language")
 
 
 def refiner_arguments(options: Any) -> dict[str, Any] | None:
@@ -39,11 +20,3 @@ def refiner_arguments(options: Any) -> dict[str, Any] | None:
     }
     chosen = {name: value for name, value in given.items() if value is not None}
     return {"model": options.refine, "device": options.device, **chosen}
-
-
-def load_refiner(options: Any) -> "Refiner | None":
-    if (arguments := refiner_arguments(options)) is None:
-        return None
-    from stapes.enrich.refine import Refiner
-
-    return Refiner(**arguments)

@@ -15,18 +15,16 @@ from stapes.sessions.settings import Settings, flag_of
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "A variable of a repeatable flag takes a list with commas."
     for field in msgspec.structs.fields(Settings):
-        flag, kind = flag_of(field), _kind(field)
-        if "group" in flag:
-            group = parser.add_argument_group(flag["group"])
-        summary = flag["help"]
-        if field.default:
-            summary += f" (default: {field.default:{'g' if kind is float else ''}})"
-        details: dict[str, Any] = {"action": "store_true"}
-        if kind is not bool:
-            action = "append" if field.default == () else "store"
-            details = {"action": action, "metavar": flag["metavar"], "type": kind}
-        details |= {"dest": field.name, "default": None, "help": f"{summary} [{_variable(field)}]"}
-        group.add_argument(f"--{flag['name']}", **details)
+        if title := flag_of(field).get("group"):
+            group = parser.add_argument_group(title)
+        _add_flag(group, field, None)
+
+
+def add_shared_flags(group: argparse._ArgumentGroup, *names: str) -> None:
+    """For other commands, which read these settings straight from the parsed options."""
+    for field in msgspec.structs.fields(Settings):
+        if field.name in names:
+            _add_flag(group, field, os.environ.get(_variable(field)) or field.default)
 
 
 def settings_from(options: argparse.Namespace) -> Settings:
@@ -38,6 +36,19 @@ def settings_from(options: argparse.Namespace) -> Settings:
         if value is not None:
             values[field.name] = tuple(value) if isinstance(value, list) else value
     return Settings(**values)
+
+
+def _add_flag(group: argparse._ArgumentGroup, field: FieldInfo, default: object) -> None:
+    flag, kind = flag_of(field), _kind(field)
+    summary = flag["help"]
+    if field.default:
+        summary += f" (default: {field.default:{'g' if kind is float else ''}})"
+    details: dict[str, Any] = {"action": "store_true"}
+    if kind is not bool:
+        action = "append" if field.default == () else "store"
+        details = {"action": action, "metavar": flag["metavar"], "type": kind}
+    details |= {"dest": field.name, "default": default, "help": f"{summary} [{_variable(field)}]"}
+    group.add_argument(f"--{flag['name']}", **details)
 
 
 def _from_environment(field: FieldInfo) -> Any:

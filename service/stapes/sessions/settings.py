@@ -21,14 +21,16 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         tuple[str, ...],
         _flag(
             "[NAME=]MODEL",
-            "a bundle folder or hf:owner/name, or `embedded`; repeat it to serve several, "
+            "embedded, stapes-en-large, a folder or hf:owner/name; repeat it to serve several, "
             "of which the first is the default",
             name="model",
             group="models",
         ),
     ] = ()
     device: Annotated[str, _flag("cpu|cuda|auto", "where the network runs")] = "cpu"
-    threads: Annotated[int | None, _flag("N", "for each worker; by default its cores")] = None
+    threads: Annotated[
+        int | None, _flag("N", "threads to compute with; by default from the CPU quota")
+    ] = None
     precision: Annotated[
         str | None, _flag("int8|float32|float16", "by default int8 on the CPU, float16 on CUDA")
     ] = None
@@ -39,9 +41,16 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
     refine: Annotated[
         str | None,
-        _flag("MODEL", "rewrite finals with Whisper, as openai/whisper-base", group="second pass"),
+        _flag(
+            "MODEL",
+            "rewrite each utterance with Whisper: openai/whisper-base, another name on the "
+            "Hugging Face hub, or a folder",
+            group="second pass",
+        ),
     ] = None
-    refine_threads: Annotated[int | None, _flag("N", "by default from the CPU quota")] = None
+    refine_threads: Annotated[
+        int | None, _flag("N", "threads for it; by default from the CPU quota")
+    ] = None
     refine_language: Annotated[str, _flag("CODE", "the language that it hears")] = "en"
     refine_queue: Annotated[
         int, _flag("N", "live windows that may wait for it; past that, finals go out unrefined")
