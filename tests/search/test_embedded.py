@@ -4,6 +4,7 @@ import pytest
 from stapes.language.files import Language
 from stapes.language.pronouncer import Alphabet, Pronouncer
 from stapes.language.text import spoken_words
+from stapes.search import SearchOptions, SearchSource, load_search
 
 
 @pytest.fixture(scope="module")
@@ -87,3 +88,43 @@ def test_a_skipped_hotword_is_reported(recognizer, sample_path, caplog):
     assert "北京" in warning
     assert "Cold Hearted" in recognizer.transcribe(sample_path, hotwords=hotwords).text
     assert warning in caplog.text
+
+
+def test_the_lexicon_has_modern_words_and_no_junk(english):
+    words = set(english.lexicon.vocabulary())
+    assert words >= {"ok", "okay", "um", "uh", "mhm", "covid", "podcast", "wifi", "czech", "mix"}
+    assert words.isdisjoint(
+        {"pres", "feb", "approx", "xii", "viii", "dont", "thats", "goin", "wuz"}
+    )
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        "for sales press one",
+        "february fourteenth",
+        "that's spelled x y z",
+        "um yeah ok so i was like what",
+        "zero zero four two",
+    ],
+)
+def test_clearly_said_words_do_not_lose_to_their_homophones(recognizer, english, said):
+    assert hear_phones(recognizer, english, said) == said
+
+
+def test_a_slur_comes_out_only_when_asked_for(recognizer, english):
+    said = "they called him a retard"
+    assert "retard" not in hear_phones(recognizer, english, said).split()
+    assert hear_phones(recognizer, english, said, hotwords=("retard",)) == said
+
+
+def hear_phones(recognizer, english, said, **options):
+    """What the search makes of a network that is sure of each phone."""
+    bundle = recognizer.bundle
+    pronouncer = Pronouncer(Alphabet(bundle.tokens), english.lexicon, english.rules, english=True)
+    path = [t for word in said.split() for token in pronouncer.word(word)[0] for t in (token, 0)]
+    outputs = 12 * np.eye(len(bundle.tokens), dtype=np.float32)[path]
+    search = load_search(SearchSource(bundle.manifest.search, bundle.tokens, 0.04, bundle.folder))
+    state = search.start(SearchOptions(**options))
+    search.advance([state], outputs[None], np.array([[0, len(path)]]))
+    return " ".join(word.word for word in state.finalize().words)

@@ -3,6 +3,7 @@ from dataclasses import fields
 from pathlib import Path
 
 from stapes import Recognizer
+from stapes.language.files import Language
 from stapes.search.weights import Weights
 from support.doc_examples import run_section
 
@@ -28,3 +29,18 @@ def test_the_language_model_example_runs(tmp_path, monkeypatch, sample_path):
         "twelve",
         *re.findall("[a-z]+", Path("notes.txt").read_text().lower()),
     }
+
+
+def test_the_example_of_adapting_runs(tmp_path, monkeypatch, sample_path, recognizer):
+    monkeypatch.chdir(tmp_path)
+    run_section("language-model.md", "Adapting from text alone")
+    adapted = Recognizer("bakery-model", threads=1)
+    assert "young man" in adapted.transcribe(sample_path).text
+    models = [
+        Language.load(r.bundle.folder, r.bundle.manifest.search) for r in (recognizer, adapted)
+    ]
+    before, after = (
+        sum(model.ngrams.score([*map(model.lexicon.number, ["slice", "the", "pumpernickel"])]))
+        for model in models
+    )
+    assert after > before + 2

@@ -86,3 +86,10 @@ def test_letter_to_sound_learns_silent_letters_double_phones_and_context(tmp_pat
 
 def test_only_latin_letters_lose_their_marks():
     assert spoken_words("Vie\u0323\u0302t グ мой") == ["viet", "グ", "мой"]
+
+
+def test_money_with_a_short_scale():
+    assert (
+        " ".join(spoken_words("$5M or £2.5bn"))
+        == "five million dollars or two point five billion pounds"
+    )

@@ -20,6 +20,7 @@ from stapes.language.pronouncer import Pronouncer, TokenRun
 COMMON, LISTED = 50, 70
 
 # Shares of running text
+FREQUENT = 1e-5
 ESTABLISHED = 2e-6  # such a name stays beside its homophone: "Czech"
 SHORT_LISTED = 1.5e-7
 SHORT_UNLISTED = 1.5e-6
@@ -61,6 +62,29 @@ class WordLists:
         self.abbreviations = {word.lower() for word in short_forms if word[1:].islower()} - listed
 
 
+class _Spelling:
+    """Finds slips and eye dialect among the words that no list knows."""
+
+    def __init__(self, usage: Usage, lists: WordLists) -> None:
+        self._usage = usage
+        self._frequent = {word for word in lists.common if usage.frequency[word] > FREQUENT}
+        self._run_together = {word.replace("'", "") for word in self._frequent}
+        self._near = {shorter for word in self._frequent for shorter in _less_a_letter(word)}
+
+    def is_wrong(self, word: str, is_in_dictionary: bool) -> bool:
+        if word in self._run_together or (word.endswith("in") and f"{word}g" in self._frequent):
+            return True  # "dont", "goin"
+        if re.search(r"(.)\1\1|^\w\w+'(?!(s|d|ll|ve|re)$)", word):
+            return True  # "mmmm", "for'ard"
+        is_rare = not is_in_dictionary and self._usage.files[word] < MODERN_FILES
+        return is_rare and "'" not in word and not self._near.isdisjoint(_less_a_letter(word))
+
+
+def _less_a_letter(word: str) -> set[str]:
+    """Two words that share one of these differ by about one letter."""
+    return {word[:i] + word[i + 1 :] for i in range(len(word) + 1)}
+
+
 def choose_lexicon(
     usage: Usage, lists: WordLists, pronouncer: Pronouncer
 ) -> tuple[dict[str, list[TokenRun]], dict[str, list[str]]]:
@@ -69,7 +93,7 @@ def choose_lexicon(
     dictionary = {**read_dictionary(), **given}
     trusted = lists.common | SAID_AS_WRITTEN | given.keys()
     lexicon: dict[str, list[TokenRun]] = {}
-    left_out = defaultdict(list)
+    left_out, spelling = defaultdict(list), _Spelling(usage, lists)
     for word in sorted(usage.frequency, key=lambda word: (-usage.frequency[word], word)):
         is_known = word in trusted or (word in dictionary and word in lists.listed)
         least_files = 2 if is_known else MODERN_FILES
@@ -84,6 +108,9 @@ def choose_lexicon(
         if not (runs := runs or pronouncer.word(word)[:1]):
             continue
         reason = _never_said(word) or (word not in trusted and _junk(word, runs, usage, lists))
+        is_unlisted = not (word in trusted or word in lists.listed or is_acronym)
+        if not reason and is_unlisted and spelling.is_wrong(word, word in dictionary):
+            reason = "misspellings"
         if reason:
             left_out[reason].append(word)
         else:

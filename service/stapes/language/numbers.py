@@ -28,11 +28,14 @@ _NUMBER = re.compile(
     re.ASCII,
 )
 _MONEY = re.compile(r"([$£€])(\d+(?:[.,]\d+)*(?: (?:thousand|[mb]illion|trillion))?)")
+_SHORT_SCALES = {"k": "thousand", "m": "million", "b": "billion", "bn": "billion"}
+_SHORT_MONEY = re.compile(r"([$£€]\d+(?:[.,]\d+)*)(k|m|bn?)\b", re.IGNORECASE)
 _DATE = re.compile(rf" (?:({_MONTH}) ([1-3]?\d)\b(?![.,:]\d)|([1-3]?\d) ({_MONTH})\b)")
 
 
 def mark_dates_and_money(text: str) -> str:
     """Rewrite what is read in another order or form than its parts are alone."""
+    text = _SHORT_MONEY.sub(lambda m: f"{m[1]} {_SHORT_SCALES[m[2].lower()]}", text)
     text = _MONEY.sub(lambda m: f"{m[2]} {_CURRENCIES[m[1]]}{'' if m[2] == '1' else 's'}", text)
     return _DATE.sub(lambda m: f" {m[1]} {m[2]}th" if m[1] else f" {m[3]}th of {m[4]}", text)
 

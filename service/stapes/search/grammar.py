@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from stapes.errors import OptionError
-from stapes.search.options import MAX_PHRASE_CHARACTERS, MAX_PHRASES
+from stapes.search.options import MAX_BOOST, MAX_PHRASE_CHARACTERS, MAX_PHRASES
 from stapes.search.phrases import MAX_PHRASE_WORDS
 
 OTHER_SPEECH = "[unk]"
-FORCING_BOOST = 5.0
 
 
 def word_loop(phrase_list: Sequence[str]) -> dict[str, Any]:
@@ -38,4 +37,4 @@ def word_loop(phrase_list: Sequence[str]) -> dict[str, Any]:
         if fits and 1 < len(entry) <= room and OTHER_SPEECH not in entry:
             phrases[phrase] = None
             room -= len(entry)
-    return {"phrases": tuple(phrases), "hotword_boost": 1.0 if is_open else FORCING_BOOST}
+    return {"phrases": tuple(phrases), "hotword_boost": 1.0 if is_open else MAX_BOOST}
