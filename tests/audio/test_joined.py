@@ -125,6 +125,20 @@ def test_parts_of_joined_files_are_found_by_their_time(speech, form):
             assert min(np.abs(whole[at : at + rate] - part).mean() for at in near) < 0.002
 
 
+@pytest.mark.parametrize(
+    "form", [("mpegts", "aac"), ("mpegts", "mp2"), ("mpeg", "mp2")], ids="-".join
+)
+@pytest.mark.parametrize("copies", [1, 2])
+def test_a_broadcast_is_sought_only_if_its_clock_runs_on(speech, form, copies):
+    data = encode(np.tile(speech, 14 // copies), *form, bit_rate=64000) * copies
+    whole, rate, _ = read(data)
+    with AudioReader(data) as reader:
+        assert reader.seeks_to(50) == (copies == 1)
+        for start in (50.0, 5.0):
+            part = np.concatenate(list(reader.blocks(1, start, start + 1)))
+            assert np.abs(whole[round(start * rate) :][:rate] - part).mean() < 0.002
+
+
 def test_joined_transport_streams(speech):
     one = encode(speech, "mpegts", "aac")
     assert len(heard_every_way(one + one)[0]) == 2 * len(read(one)[0])

@@ -10,11 +10,12 @@ import numpy as np
 import pytest
 
 from stapes.batch.jobs import FinalLog, Job, Settings
+from stapes.batch.splitting import split
 from stapes.batch.workers import run_jobs
 from stapes.errors import StapesError
 from stapes.text.scoring import score
 from support.finals import spoken
-from support.recordings import LOSSLESS, lossless, wav
+from support.recordings import LOSSLESS, encode, lossless, wav
 
 
 def save(path, samples, **header):
@@ -133,7 +134,18 @@ def test_splitting_cuts_at_pauses_and_keeps_the_clock(stapes, speech, monkeypatc
     starts = [word["start"] for word in parts["words"]]
     assert starts == sorted(starts)
     assert starts[-1] == pytest.approx(whole["words"][-1]["start"], abs=1)
-    assert score(whole["text"], parts["text"]).rate < 0.5
+    assert score(whole["text"], parts["text"]).rate < 0.2
+
+
+@pytest.mark.parametrize(
+    ("form", "count"),
+    [(("mpegts", "mp2"), 6), (("wav", "adpcm_ms"), 4), (("ogg", "flac"), 4), (("flac", "flac"), 6)],
+)
+def test_every_format_is_split(speech, tmp_path, monkeypatch, form, count):
+    monkeypatch.setattr("stapes.batch.splitting.SHORTEST_PART", 12.0)
+    (path := tmp_path / "long").write_bytes(encode(np.resize(speech, 75 * 16000), *form))
+    parts = split(Job(0, path))
+    assert [part.start for part in parts] == pytest.approx(np.arange(count) * 75 / count, abs=6)
 
 
 def test_the_files_of_a_dead_worker_are_tried_again(recognizer, sample_path):

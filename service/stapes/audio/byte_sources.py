@@ -67,11 +67,11 @@ class FileSource(ByteSource):
         self,
         file: IO[bytes],
         stop: threading.Event | None = None,
-        known_ends: dict[int, int] | None = None,
+        findings: dict[object, int] | None = None,
     ) -> None:
-        """`known_ends` remembers the results of `end_at`, which reads the whole file."""
+        """`findings` keeps the answers of `found_once`, perhaps from an earlier reader."""
         super().__init__(stop)
-        self._file, self._known_ends = file, {} if known_ends is None else known_ends
+        self._file, self._findings = file, {} if findings is None else findings
         self._first = file.tell()
         self._last = file.seek(0, io.SEEK_END)
         self.rewind()
@@ -109,9 +109,13 @@ class FileSource(ByteSource):
         return position
 
     def end_at(self, signature: NextFile, after: int) -> None:
-        if self._origin not in self._known_ends:
-            self._known_ends[self._origin] = self._search(signature, after)
-        self.size = self._known_ends[self._origin]
+        self.size = self.found_once("end", lambda: self._search(signature, after))
+
+    def found_once(self, question: str, find: Callable[[], int]) -> int:
+        """For what takes a pass over the whole of the current file."""
+        if (key := (self._origin, question)) not in self._findings:
+            self._findings[key] = find()
+        return self._findings[key]
 
     def _search(self, signature: NextFile, position: int) -> int:
         step = 4096  # Joined files may be many and small.
@@ -200,8 +204,8 @@ def raise_if_stopped(stop: threading.Event | None) -> None:
 
 
 def byte_source(
-    file: IO[bytes], stop: threading.Event | None, known_ends: dict[int, int] | None = None
+    file: IO[bytes], stop: threading.Event | None, findings: dict[object, int] | None = None
 ) -> ByteSource:
     if file.seekable():
-        return FileSource(file, stop, known_ends)
+        return FileSource(file, stop, findings)
     return PipeSource(getattr(file, "read1", file.read), stop)

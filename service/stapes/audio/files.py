@@ -27,6 +27,7 @@ AudioSource: TypeAlias = str | os.PathLike[str] | bytes | IO[bytes]
 
 _MOST_WARNINGS = 20
 _SHORTEST_SEEK = 1.0
+_LONGEST_RUN_UP = 40.0  # A seek lands on an Ogg page or a Matroska cluster, which may be long.
 
 _log = logging.getLogger("stapes")
 
@@ -101,8 +102,7 @@ class AudioReader:
             self._form = decoder.form
             self.sample_rate: int = decoder.form.sample_rate
             self.channels: int = Mixer(decoder.form, mix=mix).channels
-            self.can_seek = decoder.can_seek
-            """Whether `blocks` reaches a `start` without decoding all that comes before it."""
+            self._can_seek = decoder.can_seek
             self.duration = decoder.duration
             """Seconds that the header promises, if it does."""
             self._estimate = decoder.estimated_duration
@@ -148,6 +148,11 @@ class AudioReader:
             if end is not None and reached < end - LENGTH_TOLERANCE:
                 self._warn(f"it ends at {reached:.1f} s, before the {end:g} s that were asked for")
 
+    def seeks_to(self, start: float) -> bool:
+        """Whether `blocks` reaches `start` in a file without decoding all that comes before it."""
+        with self._named_errors():
+            return start - self._go_to(start) < _LONGEST_RUN_UP
+
     def close(self) -> None:
         self._cleanup.close()
 
@@ -184,7 +189,7 @@ class AudioReader:
     def _go_to(self, start: float) -> float:
         """Gives the time reached, which is `start` or earlier."""
         was_unread, self._is_unread = self._is_unread, False
-        if start >= _SHORTEST_SEEK and self.can_seek:
+        if start >= _SHORTEST_SEEK and self._can_seek:
             if self._has_left_first:
                 self._rewind()
             if (reached := self._decoder.seek(start)) is not None:
@@ -261,10 +266,10 @@ def _opened(source: AudioSource, cleanup: ExitStack, stop: threading.Event | Non
     file = cleanup.enter_context(Path(source).open("rb"))  # noqa: SIM115
     status = os.fstat(file.fileno())
     version = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-    return byte_source(file, stop, _known_ends(os.fspath(source), version))
+    return byte_source(file, stop, _findings(os.fspath(source), version))
 
 
 @functools.lru_cache(maxsize=64)
-def _known_ends(path: str, version: tuple[int, ...]) -> dict[int, int]:
+def _findings(path: str, version: tuple[int, ...]) -> dict[object, int]:
     """Shared by the readers of one file, since a manifest may list a thousand parts of it."""
     return {}

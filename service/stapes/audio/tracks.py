@@ -1,5 +1,6 @@
 """One sound track of a container, decoded by FFmpeg and kept true to its clock."""
 
+import copy
 import math
 import re
 from collections.abc import Iterator
@@ -7,7 +8,7 @@ from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any
 
 from stapes.audio import framing
-from stapes.audio.byte_sources import ByteSource, FileSource
+from stapes.audio.byte_sources import ByteSource, FileSource, raise_if_stopped
 from stapes.audio.containers import open_container, raise_if_not_damage, spooled
 from stapes.audio.frames import FrameJoiner, form_of
 from stapes.audio.mixing import Sound, silence
@@ -21,9 +22,8 @@ if TYPE_CHECKING:
 
 # Elsewhere FFmpeg only counts frames, and counts wrongly where their length changes.
 _STORE_TIMESTAMPS = ("matroska", "mov", "mpegts", "mpeg", "flv", "ogg", "asf", "avi", "rm", "mxf")
-# Broadcasts are often joined with nothing to show where, and their clocks then start again.
-# In a compressed WAV, FFmpeg works out times from a bit rate that is only approximate.
-_UNSEEKABLE = ("mpegts", "mpeg", "wav")
+# These are often joined with nothing to show where, and their clocks then start again.
+_BROADCASTS = ("mpegts", "mpeg")
 _DECLARE_LENGTH = ("flac", "mov", "matroska", "aiff", "ogg", "wv")
 _FIRST_AMR_PAUSE_TYPE = {"amrnb": 8, "amrwb": 9}
 _AMR_FRAME_SECONDS = 0.02
@@ -113,7 +113,8 @@ class Track:
         # After a seek, FFmpeg misplaces FLAC that is in Ogg or has uneven blocks.
         is_flac = self._stream.codec_context.name == "flac"
         is_numbered = self._has_clock and self._kind != "ogg" if is_flac else True
-        self.can_seek = self._source.seekable() and self._kind not in _UNSEEKABLE and is_numbered
+        # In a compressed WAV, it works out times from a bit rate that is only approximate.
+        self.can_seek = self._source.seekable() and self._kind != "wav" and is_numbered
 
     def _pictures_start(self) -> float | None:
         """From what a live stream knows by now too, so that it agrees with the file."""
@@ -144,6 +145,11 @@ class Track:
 
         if self._origin is None or not self._stream.time_base:
             return None
+        source = self._source
+        if self._kind in _BROADCASTS and isinstance(source, FileSource):
+            question = f"clock of {self._stream.index}"
+            if not source.found_once(question, lambda: self._clock_runs_on(source)):
+                return None
         target = self._origin + start - _RUN_UP
         try:
             self._container.seek(int(target / self._stream.time_base), stream=self._stream)
@@ -157,6 +163,27 @@ class Track:
         self._joiner, self._timeline = FrameJoiner(self.form), Timeline()
         self._seconds = time - self._origin
         return self._seconds
+
+    def _clock_runs_on(self, source: FileSource) -> bool:
+        """Whether each timestamp is later than the one before. Nothing is decoded for this."""
+        import av
+
+        (own := copy.copy(source)).seek(0)
+        index, last = self._stream.index, None
+        with open_container(own, self._kind, live=False) as container:
+            try:
+                for packet in container.demux(container.streams[index]):
+                    if packet.pts is None:
+                        continue
+                    time = float(packet.pts * packet.time_base)
+                    if last is not None and not 0 < time - last < LONGEST_GAP:
+                        return False
+                    last = time
+            except (av.FFmpegError, IndexError):
+                return False
+            finally:
+                raise_if_stopped(source.stop)
+        return True
 
     def sounds(self, seconds: float) -> Iterator[Sound]:
         """Runs of about `seconds`, with silence in the gaps."""

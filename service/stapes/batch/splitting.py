@@ -16,12 +16,13 @@ from stapes.errors import StapesError
 # Cuts depend on the recording alone, so the words do not change with the number of cores.
 SHORTEST_PART = 60.0
 MOST_PARTS = 128
+MOST_UNSEEKABLE_PARTS = 4  # each must decode all that comes before it
 _SEARCH_SECONDS = 12.0
 _PAUSE_SECONDS = 0.5
 
 
 def split(job: Job, raw: RawFormat | None = None, track: int | None = None) -> list[Job]:
-    """The job's parts, or the job itself if it is short or cannot seek."""
+    """The job's parts, or the job itself if it is short or a pipe."""
     if job.path is None or not job.path.is_file():
         return [job]
     cuts = [job.start]
@@ -30,7 +31,9 @@ def split(job: Job, raw: RawFormat | None = None, track: int | None = None) -> l
             length = reader.estimated_duration or 0.0
             end = job.end or end_of_listed(job.listed_duration, reader)[0] or length
             duration = min(end, length) - job.start
-            count = min(int(duration / SHORTEST_PART), MOST_PARTS) if reader.can_seek else 1
+            count = min(int(duration / SHORTEST_PART), MOST_PARTS)
+            if count > MOST_UNSEEKABLE_PARTS and not reader.seeks_to(job.start + 0.9 * duration):
+                count = MOST_UNSEEKABLE_PARTS
             for number in range(1, count):
                 start = round(job.start + duration * number / count - _SEARCH_SECONDS / 2, 2)
                 blocks = list(reader.blocks(_SEARCH_SECONDS, start, start + _SEARCH_SECONDS))
