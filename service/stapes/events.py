@@ -53,6 +53,9 @@ class Clip:
     samples: NDArray[np.float32]  # mono, in [-1, 1]
     sample_rate: int
     start: float
+    # The lists in force for the utterance, once `configure` has changed the stream's options.
+    hotwords: tuple[str, ...] | None = None
+    phrases: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -34,13 +34,22 @@ class Save(_Message, tag="snapshot", frozen=True):
     """Asks for a snapshot now."""
 
 
+class Configure(_Message, frozen=True, forbid_unknown_fields=True):
+    """Replaces the options that it names, from the next utterance on."""
+
+    hotwords: list[str] | None = None
+    hotword_boost: float | None = None
+    phrases: list[str] | None = None
+    endpoint_ms: int | None = None
+
+
 class Resume(_Message, frozen=True):
     """The first message of a connection with `resume=true`."""
 
     snapshot: str
 
 
-ClientMessage: TypeAlias = Flush | End | KeepAlive | Sync | Save | Resume
+ClientMessage: TypeAlias = Flush | End | KeepAlive | Sync | Save | Configure | Resume
 
 
 class Word(Struct, omit_defaults=True, frozen=True):

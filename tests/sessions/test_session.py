@@ -54,11 +54,7 @@ class Refiner:
 
 
 def make(channels=1, *, start=True, chunk=0.16, refiner=None, largest=1000, owner=None, **options):
-    """A session, with its `handles` and `metrics`."""
-
-    def open_handle(*arguments, **keywords):
-        session.handles.append(Handle(*arguments, **keywords))
-        return session.handles[-1]
+    """A session, with its `metrics`."""
 
     metrics = Metrics()
     model = SimpleNamespace(
@@ -67,7 +63,7 @@ def make(channels=1, *, start=True, chunk=0.16, refiner=None, largest=1000, owne
         metrics=metrics.by_model[0],
         bytes_per_second=lambda options: len(SECOND),
         recognizer=SimpleNamespace(chunk_seconds=chunk, can_stream=True),
-        engine=SimpleNamespace(open=open_handle),
+        engine=SimpleNamespace(open=Handle),
     )
     context = Context(
         settings=Settings(max_backlog_seconds=2, snapshot_seconds=3),
@@ -79,7 +75,7 @@ def make(channels=1, *, start=True, chunk=0.16, refiner=None, largest=1000, owne
     )
     streams = [SimpleNamespace(options=StreamOptions(keep_audio=bool(refiner)))] * channels
     session = Session(context, model, SessionOptions(protocol="any", **options), streams, owner)
-    session.handles, session.metrics = [], metrics
+    session.metrics = metrics
     if start:
         session.start(streams)
     return session

@@ -94,6 +94,15 @@ class AsyncLiveStream:
         """Ends the utterance. `Flushed` follows its final."""
         await self._add(FLUSH)
 
+    async def configure(self, **changes: Any) -> None:
+        """Replaces `hotwords`, `hotword_boost`, `phrases` or `endpoint_ms`, from the next utterance
+        on. An empty list clears one."""
+        try:
+            message = msgspec.convert(changes, messages.Configure)
+        except msgspec.ValidationError as error:
+            raise OptionError(f"the stream cannot be configured so: {error}") from None
+        await self._add(messages.encode(message).decode())
+
     async def end(self) -> None:
         if not self._ended:
             await self._add(END)

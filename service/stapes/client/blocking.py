@@ -88,6 +88,11 @@ class LiveStream:
         """Ends the utterance. `Flushed` follows its final."""
         self._call(self._stream.flush())
 
+    def configure(self, **changes: Any) -> None:
+        """Replaces `hotwords`, `hotword_boost`, `phrases` or `endpoint_ms`, from the next utterance
+        on. An empty list clears one."""
+        self._call(self._stream.configure(**changes))
+
     def end(self) -> None:
         self._call(self._stream.end())
 

@@ -75,7 +75,8 @@ class Replay:
         while self._sent and (self._offset < snapshot.offset or self._flushes < snapshot.flushes):
             message = self._sent.popleft()
             if isinstance(message, str):
-                self._flushes += 1
+                # A `configure` just at the snapshot's end is kept: it does no harm twice.
+                self._flushes += message == FLUSH
                 continue
             covered = min(len(message), snapshot.offset - self._offset)
             self._offset += covered

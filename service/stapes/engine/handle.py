@@ -5,11 +5,13 @@ import math
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from stapes.errors import StapesError
 from stapes.events import Done, Failed, Notice
 from stapes.streams.commands import Command, CommandQueue
+from stapes.streams.configuration import Configuration
+from stapes.streams.options import StreamOptions
 from stapes.streams.pipeline import as_stapes_error
 from stapes.streams.state import StreamState
 from stapes.streams.stream import Audio
@@ -44,6 +46,11 @@ class Handle:
         """Seconds pushed and not yet stepped. It is under a chunk once the engine has caught up."""
         return (self._input.received - self._input.used) / self._input.rate
 
+    @property
+    def options(self) -> StreamOptions:
+        """With every change that has been asked for."""
+        return self._commands.options
+
     def push(self, audio: Audio) -> None:
         """As `Stream.accept`. Unusable audio raises `AudioError` here, and harms nothing."""
         if self._finishing:
@@ -64,6 +71,12 @@ class Handle:
     def flush(self) -> None:
         """As `Stream.flush`; `Flushed` follows its events."""
         self._request("flush")
+
+    def configure(self, **changes: Any) -> tuple[str, ...]:
+        """As `Stream.configure`. A long list takes a moment of the caller's thread."""
+        configuration = self.prepare(changes)
+        self.follow(configuration)
+        return configuration.warnings
 
     def snapshot(self) -> None:
         """`Saved` comes with the state after all that was pushed before."""
@@ -98,6 +111,14 @@ class Handle:
         if not self.is_over:
             self._commands.add(command)
             self._wake(command != "snapshot")  # a caller is waiting for the others
+
+    # The two halves of `configure`, for a server, which gives the first to another thread.
+
+    def prepare(self, changes: dict[str, Any]) -> Configuration:
+        return self._commands.configuration(changes)
+
+    def follow(self, configuration: Configuration) -> None:
+        self._request(configuration)
 
     # What follows is for the engine.
 

@@ -58,6 +58,12 @@ class Save(Struct):
     """`SignedSnapshot` answers it."""
 
 
+class Configure(Struct):
+    """Changes stream options from the next utterance on."""
+
+    changes: dict[str, Any]
+
+
 class End(Struct):
     """Ends the session. The connection stays, and may open another."""
 
@@ -74,7 +80,7 @@ class Close(Struct):
     wait: float = 0.0  # seconds in which the client may close first
 
 
-Command: TypeAlias = Accept | Open | Audio | Flush | Sync | Save | End | Send | Close
+Command: TypeAlias = Accept | Open | Audio | Flush | Sync | Save | Configure | End | Send | Close
 Commands: TypeAlias = Generator[Command, Any, None]
 
 

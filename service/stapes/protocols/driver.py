@@ -18,6 +18,7 @@ from stapes.protocols.dialect import (
     Close,
     Command,
     Commands,
+    Configure,
     Dialect,
     End,
     Flush,
@@ -145,6 +146,9 @@ class Driver:
         if isinstance(command, Audio):
             if not feeder.offer(command.data):
                 await feeder.send(command.data)
+        elif isinstance(command, Configure):
+            await feeder.wait_for_room()
+            await self._service.configure(feeder.session, command.changes)
         elif isinstance(command, End):
             await feeder.finish()
             await asyncio.shield(writer)

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from stapes.errors import OptionError, SnapshotError, StapesError
 from stapes.sessions import snapshots
@@ -27,6 +27,7 @@ from stapes.sessions.options import SessionOptions
 from stapes.sessions.refusals import Busy, Restarting
 from stapes.sessions.session import Context, Session, State
 from stapes.sessions.settings import MEBIBYTE, Settings
+from stapes.streams.configuration import changed
 from stapes.streams.options import StreamOptions
 from stapes.streams.stream import Stream
 
@@ -34,6 +35,8 @@ _LAST_WORDS_SECONDS = 3.0
 _FEW_PHRASES = 100
 _MOST_CHANNELS = 32
 _SNAPSHOT_BESIDES_STATE = 32 * MEBIBYTE  # for options, searches and the second pass's audio
+
+_Made = TypeVar("_Made")
 
 
 @dataclass(frozen=True)
@@ -157,9 +160,7 @@ class Service:
         self, model: Model, asked: SessionOptions, options: StreamOptions
     ) -> list[Stream]:
         """One for each channel that is recognised apart."""
-        phrases, is_first = len(options.hotwords) + len(options.phrases), options is asked.stream
-        if phrases > (most := self.settings.max_hotwords):
-            raise OptionError(f"this server takes {most} hotwords and phrases for a stream")
+        phrases, is_first = self._count_phrases(options), options is asked.stream
         if options.refine and not self.refiner:
             raise OptionError("this server has no second pass; start it with --refine MODEL")
         options = replace(options, keep_audio=bool(self.refiner and self.refiner.wanted(options)))
@@ -175,6 +176,30 @@ class Service:
         # Streams made again, for a header's format, are live work, and their phrases are cached.
         is_long = phrases > _FEW_PHRASES and is_first
         return await _run(self._long_set_ups if is_long else self._short_set_ups, make, wanted)
+
+    async def configure(self, session: Session, changes: dict[str, Any]) -> None:
+        """Changes stream options from the session's next utterance on."""
+        if not session.is_open:
+            return
+        if session.state is State.WAITING:  # a header may yet have the streams made again
+            asked = replace(session.options, stream=changed(session.options.stream, changes))
+            session.streams = await self.make_streams(session.model, asked, asked.stream)
+            session.options, warnings = asked, session.streams[0].warnings
+        else:
+            options = changed(session.handles[0].options, changes)
+            is_long = self._count_phrases(options) > _FEW_PHRASES
+            threads = self._long_set_ups if is_long else self._short_set_ups
+            made = await _run(threads, lambda handle: handle.prepare(changes), session.handles)
+            session.receive_configurations(made)
+            warnings = made[0].warnings
+        for warning in warnings if changes.keys() & {"hotwords", "phrases"} else ():
+            session.warn("skipped_hotword", warning)
+
+    def _count_phrases(self, options: StreamOptions) -> int:
+        count = len(options.hotwords) + len(options.phrases)
+        if count > (most := self.settings.max_hotwords):
+            raise OptionError(f"this server takes {most} hotwords and phrases for a stream")
+        return count
 
     def note_refusal(self, error: StapesError, **details: object) -> None:
         """Counts and logs an error once. Its message stays out, as it can quote the caller."""
@@ -265,8 +290,8 @@ class _LoopCalls:
 
 
 async def _run(
-    threads: ThreadPoolExecutor, make: Callable[[Any], Stream], sources: Sequence[Any]
-) -> list[Stream]:
+    threads: ThreadPoolExecutor, make: Callable[[Any], _Made], sources: Sequence[Any]
+) -> list[_Made]:
     """A channel at a time, so that callers take turns and one who leaves costs no more."""
     loop = asyncio.get_running_loop()
     return [await loop.run_in_executor(threads, make, source) for source in sources]

@@ -32,6 +32,7 @@ from stapes.sessions.outbox import (
 )
 from stapes.sessions.second_pass import SecondPasses
 from stapes.sessions.settings import MEBIBYTE, Settings
+from stapes.streams.configuration import Configuration
 from stapes.streams.stream import Stream
 
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from stapes.enrich.refine import Refiner
 
 _MOST_UNANSWERED = 16
+_MOST_WARNINGS_KEPT = 1000  # each `configure` can bring more
 _MOST_UNREAD_SNAPSHOTS = 2  # each can be megabytes
 _LEAST_BACKLOG_CHUNKS = 4  # with less, a model of long steps would keep waiting for its sender
 
@@ -88,7 +90,7 @@ class Session:
         self.on_change: Callable[[], object] = lambda: None  # there may be events, or room
 
         self._context, self._owner, self._outbox = context, owner, Outbox()
-        self._handles: list[Handle] = []
+        self.handles: list[Handle] = []
         self._channels_behind = 0
         self._saving: deque[tuple[int, int]] = deque()  # the offset and flushes of each request
         self._saved_at = 0.0
@@ -144,25 +146,25 @@ class Session:
             outbox.on_refined = functools.partial(context.post, self._receive_refined)
         for channel, stream in enumerate(streams):
             callback = functools.partial(context.post, self.receive_notices, channel)
-            self._handles.append(model.engine.open(stream, callback, live=self.options.live))
+            self.handles.append(model.engine.open(stream, callback, live=self.options.live))
 
     def receive_audio(self, audio: bytes) -> None:
         """Headerless, in the streams' format, and split anywhere."""
         if self.state is not State.RUNNING:
             return
         backlog = 0.0
-        for handle in self._handles:
+        for handle in self.handles:
             handle.push(audio)
             backlog = max(backlog, handle.backlog)
         self.offset += len(audio)
         self.seconds += (seconds := len(audio) * self.seconds_per_byte)
-        self._context.metrics.audio.add(seconds := seconds * len(self._handles))
+        self._context.metrics.audio.add(seconds := seconds * len(self.handles))
         self.model.metrics.audio.add(seconds)
         self._arrivals.note(self.offset * self.seconds_per_byte)
         if backlog > self._most_backlog and not self._channels_behind:
-            self._channels_behind = len(self._handles)
+            self._channels_behind = len(self.handles)
             caught_up = functools.partial(self._context.post, self._receive_caught_up)
-            for handle in self._handles:
+            for handle in self.handles:
                 handle.when_below(self._most_backlog / 2, caught_up)
         interval = self._context.settings.snapshot_seconds
         if self.resumable and not self._saving and self.seconds - self._saved_at >= interval:
@@ -187,6 +189,12 @@ class Session:
         self._saving.append((self.offset, self.flushes))
         self._ask(lambda handle: handle.snapshot())
 
+    def receive_configurations(self, configurations: Sequence[Configuration]) -> None:
+        """One for each of `handles`."""
+        if self.state is State.RUNNING:
+            for handle, configuration in zip(self.handles, configurations, strict=True):
+                handle.follow(configuration)
+
     def receive_end(self) -> None:
         """The last final and `Done` follow."""
         if self.is_open:
@@ -200,7 +208,8 @@ class Session:
             self.on_change()
 
     def warn(self, code: str, message: str) -> None:
-        self.warnings.append(message)
+        if len(self.warnings) < _MOST_WARNINGS_KEPT:
+            self.warnings.append(message)
         self._put(StreamWarning(code, message))
 
     def stop(self, reason: StapesError) -> None:
@@ -223,7 +232,7 @@ class Session:
     def close(self) -> None:
         self.state = State.CLOSED
         self._outbox.close()
-        for handle in self._handles:
+        for handle in self.handles:
             handle.cancel()
 
     def next_event(self) -> tuple[int, SessionEvent] | None:
@@ -263,7 +272,7 @@ class Session:
     ) -> None:
         if self.state is State.RUNNING:
             self._outbox.unanswered += 1
-            for handle in self._handles:
+            for handle in self.handles:
                 order(handle)
         elif self.state is State.WAITING and without_audio:
             self._put(without_audio)

@@ -1,17 +1,19 @@
-"""Flush, finish, snapshot and sync, each carried out when the steps reach its place in the input.
+"""A stream's commands, each carried out when the steps reach its place in the input.
 
 `Stream` and the engine both drive a stream in the same way: while `can_step`, step `current`, and
 after each step call `run`.
 """
 
 from collections import deque
-from typing import Literal, TypeAlias
+from collections.abc import Mapping
+from typing import Any, Literal, TypeAlias
 
 from stapes.events import Done, Flushed, Notice, Saved, Synced
+from stapes.streams.configuration import Configuration
 from stapes.streams.input import Mark
 from stapes.streams.state import StreamState
 
-Command: TypeAlias = Literal["sync", "flush", "snapshot", "finish"]
+Command: TypeAlias = Literal["sync", "flush", "snapshot", "finish"] | Configuration
 
 
 class CommandQueue:
@@ -21,8 +23,15 @@ class CommandQueue:
         self.current = state  # or, during a flush, its fork
         self.waiting: deque[tuple[Command, Mark]] = deque()
         self._state = state
+        self.options = (state.next_configuration or state).options  # once all commands have run
+
+    def configuration(self, changes: Mapping[str, Any]) -> Configuration:
+        """A command that changes those options. Any thread may make one."""
+        return Configuration.of(self._state.pipeline.search, self.options, changes)
 
     def add(self, command: Command) -> None:
+        if isinstance(command, Configuration):
+            self.options = command.options
         self.waiting.append((command, self._state.input.mark))
 
     def can_step(self) -> bool:
@@ -35,7 +44,10 @@ class CommandQueue:
         state = self._state
         while self.waiting and not self.can_step():
             command, mark = self.waiting[0]
-            if command == "sync":
+            if isinstance(command, Configuration):
+                state.next_configuration = command
+                state.configure_if_due()
+            elif command == "sync":
                 notices.append(Synced(state.processed))
             elif command == "snapshot":
                 notices.append(Saved(state.save(mark).pack(), state.offset(mark)))

@@ -122,13 +122,12 @@ class Pipeline:
                 if first < end:
                     news[row] = [streams[row].output(outputs[row, first:end])]
         else:
-            searches = [stream.search for stream in streams]
             are_whole = spans.count((0, self.manifest.output_frames)) == len(spans)
             table = self._whole_spans[: len(spans)] if are_whole else np.array(spans, np.int32)
             for first in range(0, frames, self._slice):
                 end = first + self._slice
                 part = table.clip(first, end) if self._slice < frames else table
-                self.search.advance(searches, outputs, part)
+                self.search.advance([stream.search for stream in streams], outputs, part)
                 _find_endpoints(streams, news, show=end >= frames)
         for row, stream in enumerate(streams):
             if stream.reports_progress and isinstance(events := news.setdefault(row, []), list):
@@ -142,6 +141,8 @@ def _find_endpoints(streams: Sequence[StreamState], news: News, *, show: bool) -
         if isinstance(events, list) and stream.utterances:
             try:
                 stream.utterances.after_frames(events, stream.processed, show=show)
+                if stream.next_configuration:
+                    stream.configure_if_due()
             except Exception as error:
                 news[row] = as_stapes_error(error)
             else:

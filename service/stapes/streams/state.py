@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from stapes.errors import OptionError
 from stapes.events import Event, Output, Reason
 from stapes.search import SearchState
+from stapes.streams.configuration import Configuration, SavedConfiguration
 from stapes.streams.input import Mark, StreamInput
 from stapes.streams.migration import ContinuedSearch, Migration
 from stapes.streams.options import StreamOptions
@@ -46,6 +47,7 @@ class StreamState:
         self.total_outputs: int | None = None  # known at the end
         self.reports_progress = options.progress
         self.utterances: Utterances | None = None
+        self.next_configuration: Configuration | None = None  # waits for the utterance to end
         wanted = options.for_search()
         if pipeline.search is None:
             if wanted.hotwords or wanted.phrases or wanted.alternatives:
@@ -61,6 +63,8 @@ class StreamState:
         self.utterances = Utterances(self.search, pipeline.timing, options, self.input, chain)
         if saved:
             self._load_utterance(self.utterances, saved, migration)
+            if changes := saved.read(SavedConfiguration).next_options:
+                self.next_configuration = Configuration.of(search, options, changes)
 
     def _load_utterance(
         self, utterances: Utterances, saved: Snapshot, migration: Migration | None
@@ -111,6 +115,14 @@ class StreamState:
         start = round((end - len(values)) * self.pipeline.frame_seconds, 6)
         return Output(values.copy(), start, self.processed)
 
+    def configure_if_due(self) -> None:
+        """Takes the waiting configuration, unless an utterance is open."""
+        waiting, utterances = self.next_configuration, self.utterances
+        if waiting and utterances and not utterances.is_open:
+            self.options, self.search = waiting.options, waiting.search
+            self.first_output = utterances.configure(waiting.options, waiting.search)
+            self.next_configuration = None
+
     def end_input(self) -> None:
         self.input.end()
         self.total_outputs = self.pipeline.manifest.output_length(self.input.total_frames or 0)
@@ -130,6 +142,7 @@ class StreamState:
         fork.utterances, fork.reports_progress = self.utterances.fork(fork.input), False
         search = fork.utterances.search
         fork.search = search.inner if isinstance(search, ContinuedSearch) else search
+        fork.next_configuration = None
         fork.end_input()
         return fork
 
@@ -137,6 +150,7 @@ class StreamState:
         events = fork.close("flush")
         assert self.utterances and fork.utterances
         self.utterances.follow_flush(fork.utterances)
+        self.configure_if_due()
         return events
 
     def save(self, mark: Mark) -> Snapshot:
@@ -145,4 +159,6 @@ class StreamState:
         self.input.save(snapshot, mark)
         if self.utterances:
             self.utterances.save(snapshot)
+        if self.next_configuration:
+            snapshot.write(self.next_configuration.saved())
         return snapshot

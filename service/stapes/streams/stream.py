@@ -53,6 +53,13 @@ class Stream:
         """Ends the utterance now, with every word heard so far. The stream goes on."""
         return self._carry_out("flush")
 
+    def configure(self, **changes: Any) -> tuple[str, ...]:
+        """Replaces `hotwords`, `hotword_boost`, `phrases` or `endpoint_ms`, from the next utterance
+        on. Gives warnings, as `warnings` does. After an `OptionError` nothing has changed."""
+        configuration = self._commands.configuration(changes)
+        self._carry_out(configuration)
+        return configuration.warnings
+
     def finish(self) -> list[Event]:
         """Ends the stream and gives its last words."""
         events = self._carry_out("finish")

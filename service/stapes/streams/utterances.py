@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
 import msgspec
 
@@ -36,7 +36,7 @@ class SavedUtterance(msgspec.Struct):
     last_start: Seconds
     last_end: Seconds
     open_words: OpenWords | None = None  # for a later version of the model
-    restart: Restart | None = None  # of a stream that came from an earlier version
+    restart: Restart | None = None  # of a search that began in mid-stream
 
 
 class Utterances:
@@ -53,12 +53,8 @@ class Utterances:
         self.search = search
         self._chain, self._gives_partials = chain, options.partials
         self._timing, self._options, self._input = timing, options, source
-        # Blanks outlast the true pause by the time that the model takes to react to a word.
-        reaction = max(0.0, timing.end_offset - timing.start_offset)
         self._gap = self._frames(SHORTEST_GAP_SECONDS)
-        self._pause = max(self._gap, self._frames(options.endpoint_ms / 1000 + reaction))
-        if not options.endpoint_ms:
-            self._pause = NEVER
+        self._pause = self._pause_frames(options.endpoint_ms)
         self._longest = self._frames(options.max_utterance_ms / 1000)
         self._impatient = int(_IMPATIENCE * self._longest)
         self._opened = 0  # the frame at which the open utterance, or silence, began
@@ -68,9 +64,41 @@ class Utterances:
         self._may_repeat = False  # the search may still give words that a flush committed
         self._last_start = self._last_end = 0.0  # of the last word in a final
         self._shown = ""
+        self._new_lists: dict[str, Any] = {}  # for a second pass, which knows only the first ones
 
     def _frames(self, seconds: float) -> int:
         return math.ceil(round(seconds / self._timing.frame_seconds, 6))
+
+    def _pause_frames(self, endpoint_ms: int) -> int:
+        # Blanks outlast the true pause by the time that the model takes to react to a word.
+        reaction = max(0.0, self._timing.end_offset - self._timing.start_offset)
+        return max(self._gap, self._frames(endpoint_ms / 1000 + reaction)) if endpoint_ms else NEVER
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the search holds a word, or the start of one, that no final has had."""
+        search = self.search
+        if self._may_repeat and not self._new_words(search.words()):
+            if self._timing.boundary(search.frames) <= self._last_end + SHORTEST_GAP_SECONDS:
+                return False  # it is still hearing what a flush has given
+        elif search.text:
+            return True
+        return search.idle_frames < min(self._gap, search.frames)
+
+    def configure(self, options: StreamOptions, search: SearchState) -> int:
+        """Goes on with a new search. Gives the frame where that begins: past any flushed words,
+        whose ends it would otherwise have to fit to its own phrases."""
+        frames, timing = self.search.frames, self._timing
+        last_unit = max(frames - self.search.idle_frames, 0)
+        if self._may_repeat:
+            ahead = self._last_end - timing.boundary(frames)
+            frames += max(int(ahead / timing.frame_seconds), 0)
+        restart = Restart(frames, last_unit, (), 0.0)
+        self.search = ContinuedSearch(search, restart, timing.frame_seconds) if frames else search
+        self._options, self._pause = options, self._pause_frames(options.endpoint_ms)
+        self._new_lists = {"hotwords": options.hotwords, "phrases": options.phrases}
+        self._begin()
+        return frames
 
     def _begin(self) -> None:
         self._opened, self._words_before_gap = self.search.frames, 0
@@ -179,7 +207,8 @@ class Utterances:
             channel=self._options.channel or 0,
         )
         if self._input.keep_from != NEVER:
-            final = replace(final, audio=self._input.cut_clip(self._cut_time(final)))
+            clip = self._input.cut_clip(self._cut_time(final))
+            final = replace(final, audio=replace(clip, **self._new_lists))
         events.append(self._chain.rewrite(final))
 
     def _readings(self, text: str, decision: Decision, repeated: int) -> tuple[Alternative, ...]:

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import msgspec
+
 from stapes import wire
 from stapes.errors import OptionError, StapesError
 from stapes.protocols.dialect import (
@@ -9,6 +11,7 @@ from stapes.protocols.dialect import (
     Audio,
     Close,
     Commands,
+    Configure,
     Dialect,
     End,
     Flush,
@@ -100,6 +103,9 @@ class NativeWebSocket(_Native):
                 if not session.resumable:
                     raise OptionError("snapshots need a stream of raw audio with resumable=true")
                 yield Save()
+            case wire.Configure():
+                given = msgspec.structs.asdict(message).items()
+                yield Configure({name: value for name, value in given if value is not None})
             case wire.Resume():
                 raise BadMessage("resume is the first message of a connection with resume=true")
 

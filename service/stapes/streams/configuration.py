@@ -1,0 +1,51 @@
+"""A change of options in mid-stream."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import msgspec
+
+from stapes.errors import OptionError
+from stapes.search import Search, SearchState
+from stapes.streams.options import StreamOptions
+
+CHANGEABLE = ("hotwords", "hotword_boost", "phrases", "endpoint_ms")
+
+
+def changed(options: StreamOptions, changes: Mapping[str, Any]) -> StreamOptions:
+    """A stream has hotwords or phrases, so a new list of one takes the other's place."""
+    clears = {"hotwords": (), "phrases": ()}
+    new = options.updated(**clears | dict(changes))
+    if fixed := sorted(changes.keys() - CHANGEABLE):
+        raise OptionError(f"{fixed[0]} cannot change in mid-stream; {', '.join(CHANGEABLE)} can")
+    return new if new.hotwords or new.phrases else options.updated(**changes)
+
+
+class SavedConfiguration(msgspec.Struct, omit_defaults=True):
+    next_options: dict[str, Any] | None = None  # those that wait for the open utterance to end
+
+
+@dataclass(frozen=True)
+class Configuration:
+    """New options, and a search for them. A long list makes that slow to start, so it is made on
+    the caller's thread and not among the steps."""
+
+    options: StreamOptions
+    search: SearchState
+
+    @classmethod
+    def of(
+        cls, search: Search[Any] | None, options: StreamOptions, changes: Mapping[str, Any]
+    ) -> Self:
+        options = changed(options, changes)
+        if search is None:
+            raise OptionError("a model that gives raw outputs has nothing to configure")
+        return cls(options, search.start(options.for_search()))
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return tuple(getattr(self.search, "warnings", ()))
+
+    def saved(self) -> SavedConfiguration:
+        return SavedConfiguration({name: getattr(self.options, name) for name in CHANGEABLE})
