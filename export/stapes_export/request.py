@@ -109,4 +109,4 @@ def read_tokens(path: Path) -> list[str]:
     ids = [str(number) for number in range(len(pairs))]
     if by_id.keys() == set(ids) and any(token for token, _, _ in pairs):
         return [by_id[number] for number in ids]
-    return lines
+    return [line and (line.rstrip(" \t") or " ") for line in lines]

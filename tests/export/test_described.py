@@ -177,6 +177,7 @@ def test_an_unknown_source_is_explained(here, random):
         ("a\n \nb\n", ["a", " ", "b"]),
         ("b 2\r\n<blk>\t0\r\n 1\r\n", ["<blk>", " ", "b"]),
         ("0\n1\n", ["0", "1"]),
+        ("<blank> \n  \na\t\n b \n", ["<blank>", " ", "a", " b"]),
     ],
 )
 def test_token_files(text, tokens, tmp_path):
