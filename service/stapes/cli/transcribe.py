@@ -19,7 +19,7 @@ from stapes.cli.batch_options import printable, report, transcribe_all
 from stapes.errors import OptionError
 
 _MOST_NAMED = 20
-# The mean over a recording's words; docs/batch.md has the measurement.
+# The mean over a recording's words. Most conversation falls below it, and little read speech.
 _LOW_CONFIDENCE, _FEWEST_WORDS = 0.75, 8
 
 
