@@ -201,6 +201,28 @@ def test_a_file_that_declares_too_much(server, http, beside, thirteen_hours, way
     assert server.metrics(KEY)[EMBEDDED_AUDIO] == before
 
 
+def test_a_live_stream_that_declares_100_megahertz(server, http, beside):
+    rate = 100_000_000
+    wav = recordings.wav(bytes(100_000), rate)
+    session = {"audio": {"input": {"format": {"type": "audio/pcm", "rate": rate}}}}
+    update = {"type": "session.update", "session": session}
+    with beside(server):
+        with pytest.raises(InvalidStatus) as refused:
+            open_socket(server, f"/v1/listen?encoding=linear16&sample_rate={rate}")
+        replies = [
+            refused.value.response.body,
+            server.stream(b"", headers=BEARER, sample_rate=rate),
+            http.post(f"/v1/stream?sample_rate={rate}").text,
+            http.post("/v1/stream", content=wav).text,
+            converse(server, "/vosk", {"config": {"sample_rate": rate}}, bytes(2)),
+            converse(server, "/v1/realtime", update, is_last=lambda reply: "error" in reply),
+            ask_wyoming(server, *wyoming_audio(bytes(2), rate)),
+            *(converse(server, path, wav) for path in ("/v1/stream", "/vosk", "/sherpa-onnx")),
+        ]
+        assert converse(server, "/v1/listen", wav)[1].reason == "DATA-0000"
+    assert ["192" in str(reply) for reply in replies] == [True] * 10, replies
+
+
 def test_headerless_audio_is_refused_by_its_size(server, http, beside):
     with beside(server):
         response = http.post("/v1/listen?encoding=mulaw", content=b"\xff" * 8000 * 3001)
@@ -236,11 +258,23 @@ def test_a_full_temporary_folder(server, http, beside, way, path):
     assert (response.status_code, "temporary folder" in response.text) == (500, True)
 
 
+def unknown_names(seed):
+    chance = random.Random(seed)
+    return ["".join(chance.choices(string.ascii_lowercase, k=9)) for _ in range(1000)]
+
+
+def test_a_shutdown_does_not_wait_for_queued_hotwords():
+    with Server() as server, contextlib.ExitStack() as callers:
+        for seed in range(30):
+            callers.enter_context(server.connect(hotword=unknown_names(seed)))
+        server.process.terminate()
+        assert server.wait() == 0
+    assert sum(line.get("event") == "stream_opened" for line in server.log) < 30
+
+
 def test_six_callers_with_a_thousand_unknown_hotwords_each(server, beside):
     def call(seed):
-        chance = random.Random(seed)
-        names = ["".join(chance.choices(string.ascii_lowercase, k=9)) for _ in range(1000)]
-        return server.stream(bytes(3200), headers=BEARER, hotword=names)[-1]["type"]
+        return server.stream(bytes(3200), headers=BEARER, hotword=unknown_names(seed))[-1]["type"]
 
     with beside(server, most_seconds=20), ThreadPoolExecutor(6) as pool:
         assert list(pool.map(call, range(6))) == ["done"] * 6

@@ -64,7 +64,8 @@ def test_sighup_reloads_the_keys_and_streams_go_on(start, tmp_path, workers):
         assert not any(line.get("event") == "open_to_all" for line in server.log)
 
 
-def test_a_server_whose_keys_are_empty_says_that_it_is_open(start):
-    with start("--api-key-file=", env={"STAPES_API_KEY": ""}) as server:
-        assert server.wait_for("open_to_all")["level"] == "info"
+@pytest.mark.parametrize(("host", "level"), [("127.0.0.1", "info"), ("0.0.0.0", "warning")])
+def test_a_server_whose_keys_are_empty_says_that_it_is_open(start, host, level):
+    with start("--api-key-file=", "--host", host, env={"STAPES_API_KEY": ""}) as server:
+        assert server.wait_for("open_to_all")["level"] == level
         assert server.wait_for("ready")["keys"] == 0
