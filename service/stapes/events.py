@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from stapes.errors import StapesError
 
-Reason: TypeAlias = Literal["pause", "length", "flush", "end"]
+Reason: TypeAlias = Literal["pause", "length", "flush", "end", "speaker"]
 
 # Chinese and Japanese letters and punctuation. Korean is written with spaces.
 _UNSPACED = "[\u3001-\u30ff\u3400-\u9fff\uf900-\ufaff\uff01-\uff9f\U00020000-\U0003ffff]"
@@ -36,6 +36,7 @@ class Word:
     start: float
     end: float
     confidence: float
+    speaker: int | None = None  # counted from 0, with the option `speakers`
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +57,15 @@ class Clip:
     # The lists in force for the utterance, once `configure` has changed the stream's options.
     hotwords: tuple[str, ...] | None = None
     phrases: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Voices:
+    """An utterance as it was recognised, and its voice prints, kept to label a whole recording."""
+
+    utterance: "Final"
+    pieces: tuple[tuple[int, int], ...]  # ranges of its words
+    prints: NDArray[np.float32]  # a row for each piece
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,10 +96,17 @@ class Final:
     refined: bool | None = None  # None without a second pass; False where it was skipped
     channel: int = 0
     audio: Clip | None = field(default=None, repr=False, compare=False)
+    speaker: int | None = None  # counted from 0 in each channel, with the option `speakers`
+    voices: Voices | None = field(default=None, repr=False, compare=False)
 
     @property
     def confidence(self) -> float:
         return sum(word.confidence for word in self.words) / max(len(self.words), 1)
+
+
+def with_speaker(final: Final, speaker: int) -> Final:
+    words = tuple(replace(word, speaker=speaker) for word in final.words)
+    return replace(final, speaker=speaker, words=words)
 
 
 @dataclass(frozen=True, slots=True)

@@ -58,6 +58,7 @@ class Word(Struct, omit_defaults=True, frozen=True):
     end: float
     confidence: float
     channel: int | None = None
+    speaker: int | None = None
 
 
 class Alternative(Struct, frozen=True):
@@ -105,6 +106,7 @@ class Final(_Message, frozen=True):
     alternatives: list[Alternative] | None = None
     refined: bool | None = None
     channel: int | None = None
+    speaker: int | None = None
 
 
 class SpeechStart(_Message, tag="speech_start", frozen=True):

@@ -4,12 +4,12 @@ import heapq
 import json
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import groupby
 
 from stapes.batch.inputs import Input
 from stapes.batch.jobs import Result
 from stapes.events import Final
 from stapes.text.subtitles import srt_blocks, vtt_blocks
+from stapes.text.voices import turn_lines
 
 JSON_VERSION = 1
 
@@ -31,29 +31,30 @@ def _joined(separator: str, pieces: Iterable[str]) -> Iterator[str]:
 
 
 def _text(item: Input, result: Result) -> Iterator[str]:
-    """One line; for channels apart, one line for each turn."""
-    if len(result.channels) == 1:
+    """One line; for speakers or channels apart, one line for each turn."""
+    first = next(_in_time_order(result), None)
+    if len(result.channels) == 1 and (first is None or first.speaker is None):
         yield from _joined(" ", (final.text for final in result.channels[0]))
         yield "\n"
         return
-    for channel, turn in groupby(_in_time_order(result), key=lambda final: final.channel):
-        yield f"Channel {channel}: {' '.join(final.text for final in turn)}\n"
+    yield from turn_lines(_in_time_order(result), len(result.channels) > 1)
 
 
 def _json(item: Input, result: Result) -> Iterator[str]:
-    def channel(final: Final) -> dict[str, int]:
-        return {"channel": final.channel} if len(result.channels) > 1 else {}
+    def voice(final: Final) -> dict[str, int]:
+        channel = {"channel": final.channel} if len(result.channels) > 1 else {}
+        return channel | ({} if final.speaker is None else {"speaker": final.speaker})
 
     words = (
         {"word": w.word, "start": w.start, "end": w.end, "confidence": round(w.confidence, 4)}
-        | channel(final)
+        | voice(final)
         for final in _in_time_order(result)
         for w in final.words
     )
     utterances = (
         {"text": final.text, "start": final.start, "end": final.end}
         | ({} if final.refined is None else {"refined": final.refined})
-        | channel(final)
+        | voice(final)
         for final in _in_time_order(result)
     )
     head: dict[str, object] = {"version": JSON_VERSION, "path": item.label}

@@ -75,6 +75,15 @@ class Result:
     error: str | None = None
     option_warnings: tuple[str, ...] = ()
     """Such as a hotword that cannot be used. They are the same for every job of a run."""
+    relabel: Callable[[FinalLog], Iterable[Final]] | None = None
+    """Settles a channel's speakers, which takes all parts of the recording."""
+
+    def complete(self) -> None:
+        if self.relabel:
+            for number, heard in enumerate(self.channels):
+                self.channels[number] = FinalLog()
+                self.channels[number].extend(self.relabel(heard))
+            self.relabel = None
 
     @property
     def seconds(self) -> float:

@@ -65,4 +65,5 @@ def rejoin(results: Iterable[Result]) -> Iterator[Result]:
             whole.warnings += [new for new in part.warnings if new not in whole.warnings]
             for log, finals in zip(whole.channels, part.channels, strict=False):
                 log.extend(finals)
+        whole.complete()
         yield whole

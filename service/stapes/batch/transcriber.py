@@ -14,6 +14,7 @@ from stapes.audio.files import AudioReader
 from stapes.batch.jobs import FinalLog, Job, OnProgress, Result, Settings
 from stapes.batch.recordings import end_of_listed
 from stapes.engine import Engine
+from stapes.enrich import settle_speakers
 from stapes.errors import ModelError, StapesError
 from stapes.events import Done, Failed, Final, Notice
 from stapes.recognizer import Recognizer
@@ -128,6 +129,8 @@ class _File:
         if self.result.error or all(c.ended and not c.refining for c in self._channels):
             self.finished = True
             self.close()
+            if self._job.parts == 1:
+                self.result.complete()
         heard = self.result.seconds
         share = 1.0 if self.finished else min(heard / self._length, 0.99) if self._length else 0.0
         before, self._reported = self._reported, int(share * self._job.size)
@@ -174,6 +177,11 @@ class _File:
                 self._cleanup.callback(second_pass.cancel)
             self._channels.append(_Channel(handle, notices, second_pass))
         self.result.channels = [channel.log for channel in self._channels]
+        if settings.options.speakers:
+            english = self._owner.recognizer.takes_formatting
+            self.result.relabel = functools.partial(
+                settle_speakers, options=settings.options, english=english
+            )
 
     def _notify(self, inbox: deque[Notice], notices: list[Notice]) -> None:
         inbox.extend(notices)
@@ -223,8 +231,10 @@ def _later(final: Final, seconds: float) -> Final:
     def moved(time: float) -> float:
         return round(time + seconds, 3)
 
+    voices = final.voices
     return replace(
         final,
+        voices=voices and replace(voices, utterance=_later(voices.utterance, seconds)),
         start=moved(final.start),
         end=moved(final.end),
         processed=moved(final.processed),

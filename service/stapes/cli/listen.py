@@ -12,9 +12,10 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 from stapes import client, events
-from stapes.cli import model_options
+from stapes.cli import model_options, speaker_options
 from stapes.client import sources
 from stapes.errors import OptionError
+from stapes.text.voices import voice_name
 
 if TYPE_CHECKING:
     from stapes.streams.stream import Stream
@@ -31,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--endpoint-ms", type=int, metavar="MS", help="the pause that ends a line")
     add("--track", type=int, metavar="N", help="the file's sound track, counted from 0")
     add("--plain", action="store_true", help="no capitals, full stops or digits")
+    speaker_options.add_arguments(parser)
     model_options.add_arguments(parser)
 
 
@@ -56,6 +58,8 @@ def run(options: argparse.Namespace) -> None:
         }
         if options.endpoint_ms is not None:
             settings["endpoint_ms"] = options.endpoint_ms
+        if options.speakers:
+            settings["speakers"] = options.speakers
         _stop_at_interrupt(stop, cleanup)
         if options.url:
             key = options.api_key or os.environ.get("STAPES_API_KEY")
@@ -99,7 +103,8 @@ def _show(messages: Iterator[object]) -> None:
             show_partial(_printable(message.text))
         elif isinstance(message, events.Final | client.Final):
             show_partial("")
-            print(_printable(message.text), flush=True)
+            name = voice_name(None, message.speaker)
+            print(f"{name and name + ': '}{_printable(message.text)}", flush=True)
         elif isinstance(message, client.Caution):
             show_partial("")
             _warn(message.message)

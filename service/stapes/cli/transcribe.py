@@ -14,7 +14,7 @@ from stapes.batch.formats import FORMATS
 from stapes.batch.inputs import Input, find_inputs
 from stapes.batch.jobs import Result, Settings
 from stapes.batch.outputs import OutputFolder
-from stapes.cli import batch_options
+from stapes.cli import batch_options, speaker_options
 from stapes.cli.batch_options import printable, report, transcribe_all
 from stapes.errors import OptionError
 
@@ -36,6 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="capitals, full stops and digits (default: in subtitles only)",
     )
     add("--separate-channels", action="store_true", help="transcribe each channel apart")
+    speaker_options.add_arguments(parser)
     batch_options.add_arguments(parser)
 
 
@@ -49,7 +50,7 @@ def run(options: argparse.Namespace) -> int:
     )
     settings = replace(
         settings,
-        options=settings.options.updated(format=readable),
+        options=settings.options.updated(format=readable, speakers=options.speakers),
         separate_channels=options.separate_channels,
     )
     skipped: list[Path] = []

@@ -1,12 +1,14 @@
 """Stages that rewrite a final, and the order in which they run."""
 
 from stapes.enrich.formatting import Formatting
+from stapes.enrich.speakers import Speakers, settle_speakers
 from stapes.streams.options import StreamOptions
 from stapes.streams.stages import Chain
 
-__all__ = ["Formatting", "chain_for"]
+__all__ = ["Formatting", "chain_for", "settle_speakers"]
 
 
 def chain_for(options: StreamOptions, *, english: bool = True) -> Chain:
     """The stages that run within a stream. The second pass takes seconds, so it follows them."""
-    return Chain(Formatting(english=english)) if options.format else Chain()
+    stages = [Formatting(english=english)] if options.format else []
+    return Chain(*stages, splitter=Speakers(options) if options.speakers else None)

@@ -17,6 +17,7 @@ from starlette.datastructures import FormData, Headers, QueryParams
 from starlette.responses import Response
 
 from stapes import wire
+from stapes.enrich import settle_speakers
 from stapes.errors import StapesError
 from stapes.events import Done, Final, Output, Transcript
 from stapes.sessions.options import SessionOptions
@@ -188,8 +189,17 @@ class UploadDialect(Dialect):
         elif isinstance(event, Output):
             self._outputs.setdefault(channel, []).append(event.values)
         elif isinstance(event, Done):
+            if self._finals and self.session.streams[0].options.speakers:
+                self._settle_speakers()
             if self.session.channels > 1:
                 self._finals.sort(key=lambda final: (final.start, final.channel))
             columns = [np.concatenate(self._outputs[each]) for each in sorted(self._outputs)]
             outputs = np.concatenate(columns, axis=1) if columns else None
             yield Send(self.response(Transcript(event.duration, tuple(self._finals), outputs)))
+
+    def _settle_speakers(self) -> None:
+        english, heard = self.session.model.recognizer.takes_formatting, self._finals
+        self._finals = []
+        for options in (stream.options for stream in self.session.streams):
+            own = [final for final in heard if final.channel == (options.channel or 0)]
+            self._finals += settle_speakers(own, options, english=english)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from stapes.audio.signatures import is_container
 from stapes.bundle import Bundle
-from stapes.enrich import chain_for
+from stapes.enrich import chain_for, settle_speakers
 from stapes.errors import OptionError, SnapshotError
 from stapes.events import Event, Final, Output, Transcript
 from stapes.recognizer.models import find_model, takes_formatting, twin_precision
@@ -211,11 +211,14 @@ class Recognizer:
         for warning in stream.warnings:
             _log.warning("%s", warning)
         if refiner:
-            finals = tuple(refiner.refine_all(_events(stream, pieces), options))
-            return Transcript(stream.duration, finals)
-        events = list(_events(stream, pieces))
+            events: list[Event] = list(refiner.refine_all(_events(stream, pieces), options))
+        else:
+            events = list(_events(stream, pieces))
         if self._pipeline.search:
-            return Transcript(stream.duration, tuple(e for e in events if isinstance(e, Final)))
+            finals = [event for event in events if isinstance(event, Final)]
+            if options.speakers:
+                finals = list(settle_speakers(finals, options, english=self.takes_formatting))
+            return Transcript(stream.duration, tuple(finals))
         none = np.zeros((0, self.bundle.manifest.output_size), np.float32)
         outputs = [event.values for event in events if isinstance(event, Output)]
         return Transcript(stream.duration, outputs=np.concatenate([none, *outputs]))

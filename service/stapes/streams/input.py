@@ -86,7 +86,7 @@ class StreamInput:
         self.total_frames: int | None = None  # known at the end
         self.received = 0
         self.used = 0  # the samples that the steps so far rest on
-        self.keep_from = 0 if options.keep_audio and self._is_audio else NEVER
+        self.keep_from = 0 if (options.keep_audio or options.speakers) and self._is_audio else NEVER
         self.frame = 0  # the next step's first
         self._plan()
 

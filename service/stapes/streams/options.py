@@ -15,6 +15,7 @@ from stapes.errors import OptionError
 from stapes.search import SearchOptions
 
 ENCODINGS = (*pcm.SAMPLE_BYTES, "features")
+MOST_SPEAKERS = 16
 
 _TRUTH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
 
@@ -40,6 +41,7 @@ class StreamOptions:
     format: bool = False  # capitals, full stops and digits in finals
     refine: bool | None = None  # None takes the second pass wherever one is loaded
     keep_audio: bool = False  # each final carries its audio
+    speakers: bool | int = False  # label who spoke: how many there are, or True to find that out
 
     def __post_init__(self) -> None:
         for name, (low, high) in _RANGES.items():
@@ -57,6 +59,11 @@ class StreamOptions:
                 raise OptionError(f"{name} must be true or false, not {_shown(value)}")
         for name in ("hotwords", "phrases"):
             object.__setattr__(self, name, _texts(name, getattr(self, name)))
+        if not isinstance(self.speakers, bool):
+            count = _whole_number("speakers", self.speakers, 0, MOST_SPEAKERS, "true, false or ")
+            object.__setattr__(self, "speakers", count or False)
+        if self.speakers and self.encoding == "features":
+            raise OptionError("speakers are told apart by their audio, not by ready-made features")
         self.for_search()
 
     def for_search(self) -> SearchOptions:
@@ -87,12 +94,15 @@ class StreamOptions:
                 values[name] = _TRUTH.get(text.lower(), text)
             elif name in _RANGES or name == "channel":
                 values[name] = int(text) if re.fullmatch(r"-?[0-9]{1,9}", text) else text
+            elif name == "speakers":
+                is_count = re.fullmatch(r"[0-9]{1,9}", text)
+                values[name] = int(text) if is_count else _TRUTH.get(text.lower(), text)
             elif name == "hotword_boost":
                 values[name] = float(text) if re.fullmatch(r"[0-9]*\.?[0-9]+", text) else text
             elif name == "encoding":
                 values[name] = text
             else:
-                others = ("hotword", "hotword_boost", "phrase", "channel", "encoding")
+                others = ("hotword", "hotword_boost", "phrase", "channel", "encoding", "speakers")
                 raise _unknown(name, (*others, *switches, *_RANGES))
         return cls(**values)
 
@@ -116,11 +126,11 @@ def _unknown(name: str, known: Iterable[str]) -> OptionError:
     return OptionError(f"unknown option {_shown(name)}; {hint}")
 
 
-def _whole_number(name: str, value: Any, low: int, high: int) -> int:
+def _whole_number(name: str, value: Any, low: int, high: int, others: str = "") -> int:
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if not is_number or not low <= value <= high or value != int(value):
         raise OptionError(
-            f"{name} must be a whole number from {low} to {high}, not {_shown(value)}"
+            f"{name} must be {others}a whole number from {low} to {high}, not {_shown(value)}"
         )
     return int(value)
 

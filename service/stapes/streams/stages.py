@@ -2,7 +2,7 @@
 
 from typing import Any, Protocol
 
-from stapes.events import Final
+from stapes.events import Final, with_speaker
 from stapes.streams.snapshot import Snapshot
 
 
@@ -14,19 +14,32 @@ class Stage(Protocol):
     def rewrite(self, final: Final) -> Final: ...
 
 
+class Splitter(Protocol):
+    """Cuts a final into several, before the stages see them."""
+
+    state: Any
+
+    def split(self, final: Final) -> list[Final]: ...
+
+
 class Chain:
-    def __init__(self, *stages: Stage) -> None:
-        self._stages = stages
+    def __init__(self, *stages: Stage, splitter: Splitter | None = None) -> None:
+        self._stages, self._splitter = stages, splitter
+        self._remembering: list[Stage | Splitter] = [*stages, *filter(None, [splitter])]
+
+    def finals(self, final: Final) -> list[Final]:
+        return list(map(self.rewrite, self._splitter.split(final) if self._splitter else [final]))
 
     def rewrite(self, final: Final) -> Final:
         for stage in self._stages:
             final = stage.rewrite(final)
-        return final
+        # Words that were written anew have no speaker yet.
+        return final if final.speaker is None else with_speaker(final, final.speaker)
 
     def save(self, snapshot: Snapshot) -> None:
-        for stage in self._stages:
+        for stage in self._remembering:
             snapshot.write(stage.state)
 
     def load(self, snapshot: Snapshot) -> None:
-        for stage in self._stages:
+        for stage in self._remembering:
             stage.state = snapshot.read(type(stage.state))

@@ -50,10 +50,10 @@ class StreamState:
         self.next_configuration: Configuration | None = None  # waits for the utterance to end
         wanted = options.for_search()
         if pipeline.search is None:
-            if wanted.hotwords or wanted.phrases or wanted.alternatives:
+            if wanted.hotwords or wanted.phrases or wanted.alternatives or options.speakers:
                 raise OptionError(
                     f"{manifest.name} gives raw outputs, not words, so it takes no hotwords, "
-                    "phrases or alternatives"
+                    "phrases, alternatives or speakers"
                 )
             return
         search, exact = pipeline.search, None if migration else saved

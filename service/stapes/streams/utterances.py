@@ -209,7 +209,7 @@ class Utterances:
         if self._input.keep_from != NEVER:
             clip = self._input.cut_clip(self._cut_time(final))
             final = replace(final, audio=replace(clip, **self._new_lists))
-        events.append(self._chain.rewrite(final))
+        events += self._chain.finals(final)
 
     def _readings(self, text: str, decision: Decision, repeated: int) -> tuple[Alternative, ...]:
         readings = without_first_words(decision.alternatives, repeated)

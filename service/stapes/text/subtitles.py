@@ -9,6 +9,7 @@ from itertools import chain, pairwise
 
 from stapes.events import Final, Word, join_words
 from stapes.text.formatting import ends_sentence, format_finals
+from stapes.text.voices import voice_name
 
 LINE_LENGTH = 42
 LONGEST_CUE, SHORTEST_CUE = 7.0, 1.0
@@ -23,6 +24,7 @@ class Cue:
     end: float
     lines: tuple[str, ...]
     channel: int = 0
+    speaker: int | None = None
 
 
 def to_srt(finals: Iterable[Final], *, format: bool = True) -> str:
@@ -37,7 +39,8 @@ def to_vtt(finals: Iterable[Final], *, format: bool = True) -> str:
 
 def srt_blocks(channels: Sequence[Iterable[Final]]) -> Iterator[str]:
     for number, cue in enumerate(make_cues(channels), 1):
-        label = f"[Channel {cue.channel}] " if len(channels) > 1 else ""
+        name = voice_name(cue.channel if len(channels) > 1 else None, cue.speaker)
+        label = name and f"[{name}] "
         # SubRip has no escapes, so whatever players take for markup gets a look-alike.
         text = "\n".join(cue.lines).translate(str.maketrans("<>{}", "\u2039\u203a()"))
         yield f"{number}\n{_timing(cue, ',')}\n{label}{text}\n\n"
@@ -46,7 +49,8 @@ def srt_blocks(channels: Sequence[Iterable[Final]]) -> Iterator[str]:
 def vtt_blocks(channels: Sequence[Iterable[Final]]) -> Iterator[str]:
     yield "WEBVTT\n\n"
     for cue in make_cues(channels):
-        voice = f"<v Channel {cue.channel}>" if len(channels) > 1 else ""
+        name = voice_name(cue.channel if len(channels) > 1 else None, cue.speaker)
+        voice = name and f"<v {name}>"
         text = html.escape("\n".join(cue.lines), quote=False)
         yield f"{_timing(cue, '.')}\n{voice}{text}\n\n"
 
@@ -55,7 +59,7 @@ def make_cues(channels: Sequence[Iterable[Final]]) -> Iterator[Cue]:
     """Cues in order of time, from each channel's finals. Those of one channel never overlap."""
     timed = [
         _held_for_reading(
-            Cue(words[0].start, words[-1].end, _lines(words), final.channel)
+            Cue(words[0].start, words[-1].end, _lines(words), final.channel, final.speaker)
             for final in finals
             for words in _readable_parts(final.words)
         )

@@ -8,7 +8,7 @@ from stapes.errors import OptionError, StapesError
 from stapes.events import Transcript
 from stapes.protocols import compatibility
 from stapes.protocols.deepgram.options import read_query
-from stapes.protocols.deepgram.reports import LiveReport, Message, Report, paragraphs_of
+from stapes.protocols.deepgram.reports import LiveReport, Message, Report, paragraphs_of, speaker_of
 from stapes.protocols.dialect import (
     Accept,
     Audio,
@@ -123,6 +123,7 @@ class DeepgramPrerecorded(_Deepgram, UploadDialect):
             results["utterances"] = [
                 {"id": str(uuid.uuid4()), "channel": f.channel, "start": f.start, "end": f.end}
                 | report.reading(f.words)
+                | speaker_of(f)
                 for f in transcript.utterances
             ]
         reply = {"metadata": report.metadata(transcript.duration), "results": results}

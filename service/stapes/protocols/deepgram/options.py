@@ -17,8 +17,6 @@ _CONTAINERS = ("", "flac", "opus", "ogg-opus")
 _REFUSED = {
     "redact": "this server does not redact",
     "callback": "this server calls no other address; read the result from the reply",
-    "diarize": "this server does not tell speakers apart, but multichannel=true keeps channels so",
-    "diarize_model": "this server does not tell speakers apart",
 }
 # Either not an option, or asking for what happens anyway.
 _SETTLED = ("api_key", "mip_opt_out", "no_delay", "version")
@@ -97,6 +95,8 @@ def read_query(pairs: Iterable[tuple[str, str]], service: Service, *, live: bool
         speech_events=live,
         refine=query.switch("refine") if "refine" in query.left else None,
         format=smart or punctuate or numerals or paragraphs,
+        # Naming one of Deepgram's models for it also turns it on.
+        speakers=query.switch("diarize") | (query.text("diarize_model") not in ("", "false")),
     )
     tags = query.all("tag")
     options = SessionOptions(

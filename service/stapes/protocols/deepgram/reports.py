@@ -29,6 +29,7 @@ from stapes.text.formatting import ends_sentence, format_words
 Message: TypeAlias = dict[str, Any]
 
 _NO_WORD = 0.15  # seconds
+_UNPAUSED = ("length", "speaker")
 
 
 class Report:
@@ -75,7 +76,7 @@ class Report:
             entry["confidence"] = word.confidence
             if self.asked.options.stream.format:
                 entry["punctuated_word"] = word.word
-            listed.append(entry)
+            listed.append(entry | speaker_of(word))
         confidence = statistics.fmean(word.confidence for word in words) if words else 0.0
         return {"transcript": _text(words), "confidence": round(confidence, 4), "words": listed}
 
@@ -83,6 +84,10 @@ class Report:
 def _model_identity(model: Model) -> tuple[str, Message]:
     info = {"name": model.name, "version": model.fingerprint[:12], "arch": "stapes"}
     return str(uuid.uuid5(uuid.NAMESPACE_OID, model.fingerprint)), info
+
+
+def speaker_of(spoken: Word | Final) -> Message:
+    return {} if spoken.speaker is None else {"speaker": spoken.speaker}
 
 
 def _text(words: Sequence[Word]) -> str:
@@ -152,7 +157,7 @@ class LiveReport(Report):
             self._finalized.add(channel)
         return message | {
             "is_final": True,
-            "speech_final": self.asked.marks_pauses and final.reason != "length",
+            "speech_final": self.asked.marks_pauses and final.reason not in _UNPAUSED,
             "from_finalize": final.reason == "flush",
         }
 
@@ -188,6 +193,6 @@ def paragraphs_of(finals: Sequence[Final]) -> Message:
         cuts = [i for i, word in enumerate(final.words[:-1], 1) if ends_sentence(word.word)]
         parts = [final.words[a:b] for a, b in zip([0, *cuts], [*cuts, None], strict=True)]
         sentences = [{"text": _text(p), "start": p[0].start, "end": p[-1].end} for p in parts]
-        span = {"start": final.start, "end": final.end}
+        span = {"start": final.start, "end": final.end} | speaker_of(final)
         paragraphs.append({"sentences": sentences, "num_words": len(final.words), **span})
     return {"transcript": "\n\n".join(final.text for final in finals), "paragraphs": paragraphs}

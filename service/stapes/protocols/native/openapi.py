@@ -27,6 +27,10 @@ OPTIONS: dict[str, tuple[dict[str, Any], str]] = {
     "endpoint_ms": (_WHOLE, "The pause that ends an utterance; 0 means that none does."),
     "max_utterance_ms": (_WHOLE, "Past this, the settled words go out as a final."),
     "format": (_SWITCH, "Capitals, full stops and digits."),
+    "speakers": (
+        {"oneOf": [_SWITCH, _WHOLE]},
+        "Label who spoke: how many speakers there are, or true to find that out.",
+    ),
     "refine": (_SWITCH, "False skips the server's second pass."),
     "tag": (_TEXT, "Your own name for the stream, for the server's logs."),
 }

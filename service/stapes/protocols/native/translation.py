@@ -93,8 +93,9 @@ def final_message(final: events.Final, channel: int | None, index: int) -> messa
         alternatives=alternatives or None,
         refined=final.refined,
         channel=channel,
+        speaker=final.speaker,
     )
 
 
 def _words(words: Iterable[events.Word], channel: int | None = None) -> list[messages.Word]:
-    return [messages.Word(w.word, w.start, w.end, w.confidence, channel) for w in words]
+    return [messages.Word(w.word, w.start, w.end, w.confidence, channel, w.speaker) for w in words]

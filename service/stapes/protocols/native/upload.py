@@ -15,6 +15,7 @@ from stapes.protocols.native.openapi import TRANSCRIBE_OPERATION
 from stapes.protocols.native.translation import final_message, read_options
 from stapes.sessions.refusals import BadMessage
 from stapes.text.subtitles import to_srt, to_vtt
+from stapes.text.voices import turn_lines
 
 _RESPONSE_FORMATS = ("json", "text", "srt", "vtt")
 
@@ -57,7 +58,10 @@ class NativeUpload(UploadDialect):
             return Response(body, headers=headers, media_type="application/json")
         headers |= warning_header(self.session.warnings)
         if self._format == "text":
-            return PlainTextResponse(transcript.text + "\n", headers=headers)
+            text = transcript.text + "\n"
+            if any(final.speaker is not None for final in transcript.utterances):
+                text = "".join(turn_lines(transcript.utterances, self.session.channels > 1))
+            return PlainTextResponse(text, headers=headers)
         write, kind = (to_srt, "text/plain") if self._format == "srt" else (to_vtt, "text/vtt")
         formats = self._formats_subtitles and self.session.model.recognizer.takes_formatting
         text = write(transcript.utterances, format=formats)

@@ -1,0 +1,91 @@
+"""With made-up voice prints, so that the right answer is known."""
+
+from dataclasses import replace
+from itertools import groupby
+
+import numpy as np
+import pytest
+
+from stapes import StreamOptions
+from stapes.enrich import chain_for, settle_speakers
+from stapes.enrich.refine import Refiner
+from stapes.enrich.speakers.prints import Printer, unit
+from stapes.events import Voices
+from stapes.streams.snapshot import Snapshot
+from support.finals import spoken
+from support.second_pass import Script, heard, reading
+
+WIDTH = 64
+NAMES = ["ann", "bob", "cy", "dee", "eve"]
+
+
+@pytest.fixture(autouse=True)
+def names_for_voices(monkeypatch):
+    """Each word is a piece, in the voice of the person that it names."""
+    random = np.random.default_rng(0)
+
+    def voices(self, final):
+        prints = np.eye(WIDTH)[[NAMES.index(word.word) for word in final.words]]
+        prints += random.normal(0, 0.08, prints.shape)
+        pieces = tuple((n, n + 1) for n in range(len(prints)))
+        return Voices(replace(final, audio=None), pieces, unit(prints.astype(np.float32)))
+
+    monkeypatch.setattr(Printer, "voices", voices)
+
+
+def say(*turns):
+    return " ".join(" ".join([name] * count) for name, count in turns)
+
+
+def stream(options, texts):
+    chain = chain_for(options)
+    utterances = (spoken(text, 30.0 * n) for n, text in enumerate(texts))
+    return [part for final in utterances for part in chain.finals(final)], chain
+
+
+@pytest.mark.parametrize("speakers", [True, 5])
+def test_a_long_meeting(speakers):
+    order = [*range(5), *np.random.default_rng(1).integers(0, 5, 60)]
+    options = StreamOptions(speakers=speakers)
+    live, _ = stream(options, [say((NAMES[n], 15)) for n in order])
+    assert [final.speaker for final in live] == order
+    assert [final.speaker for final in settle_speakers(live, options)] == order
+
+
+def test_what_a_stream_remembers_is_bounded():
+    def size(utterances):
+        snapshot = Snapshot()
+        texts = [say((NAMES[n % 2], 15)) for n in range(utterances)]
+        stream(StreamOptions(speakers=2), texts)[1].save(snapshot)
+        return len(snapshot.pack())
+
+    assert size(40) == size(4) < 13_000
+
+
+def test_a_file_mends_what_the_stream_could_not_know():
+    options = StreamOptions(speakers=True, format=True)
+    live, _ = stream(options, [say(("ann", 12), ("|", 1), ("bob", 1)), say(("bob", 15))])
+    assert [final.speaker for final in live] == [0, 1]
+    whole = list(settle_speakers(live, options))
+    assert [(final.speaker, len(final.words)) for final in whole] == [(0, 12), (1, 1), (1, 15)]
+    assert whole[0].text[-1] in ".?" and whole[1].text.startswith("Bob")
+
+
+def test_a_second_pass_keeps_the_speakers():
+    options = StreamOptions(speakers=True, keep_audio=True)
+    chain, said = chain_for(options), [say(("ann", 12), ("|", 1), ("bob", 1)), say(("bob", 15))]
+    first = [heard(said[0]), heard(said[1], 30.0)]
+    refined = []
+    for text, (final,) in zip(said, map(chain.finals, first), strict=True):
+        with Refiner(Script(reading(text.title() + "."))) as refiner:
+            refined += refiner.refine_all([final], options)
+    assert [(f.refined, {w.speaker for w in f.words}) for f in refined] == [
+        (True, {0}),
+        (True, {1}),
+    ]
+    words = [word for final in settle_speakers(refined, options) for word in final.words]
+    assert [word.word for word in words] == [word.word for f in refined for word in f.words]
+    assert [key for key, _ in groupby((w.word[:3], w.speaker) for w in words)] == [
+        ("Ann", 0),
+        ("Bob", 1),
+    ]
