@@ -22,10 +22,10 @@ def main(microphone):
         first, second = recording.readframes(49_000), recording.readframes(recording.getnframes())
     microphone.write_bytes(wav(first + first[-3200:] * 8 + second))
     with Server() as server, chromium(microphone) as browser:
-        page = browser.new_page(viewport={"width": 860, "height": 502}, device_scale_factor=1.5)
+        page = browser.new_page(viewport={"width": 860, "height": 500}, device_scale_factor=1.5)
         page.goto(server.http)
         page.get_by_role("button", name="Start listening").click()
-        expect(page.locator("#partial")).to_contain_text("selfish")
+        expect(page.locator("#partial")).to_contain_text("selfish", timeout=60_000)
         page.screenshot(path=TESTS.parent / "docs" / "page.png")
 
 

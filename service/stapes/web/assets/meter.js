@@ -7,6 +7,7 @@ const RANGE_DB = 55;
 export class Meter {
   #canvas;
   #levels = [];
+  #frame = null;
 
   constructor(canvas) {
     this.#canvas = canvas;
@@ -17,7 +18,7 @@ export class Meter {
     const power = block.reduce((sum, sample) => sum + (sample / 32768) ** 2, 0) / block.length;
     const level = Math.max(0, 1 + (10 * Math.log10(power)) / RANGE_DB);
     this.#levels = [level, ...this.#levels.slice(0, 200)];
-    this.#draw();
+    this.#frame ??= requestAnimationFrame(() => this.#draw()); // so nothing is drawn in a hidden tab
   }
 
   clear() {
@@ -26,6 +27,7 @@ export class Meter {
   }
 
   #draw() {
+    this.#frame = null;
     const { clientWidth: width, clientHeight: height } = this.#canvas;
     this.#canvas.width = width * devicePixelRatio;
     this.#canvas.height = height * devicePixelRatio;

@@ -1,95 +1,68 @@
-// The words on the page. Whatever the server sends is set as text, never as markup.
+// Everything that has been transcribed since the last Clear.
 
-const DOUBTFUL_BELOW = 0.5;
-
-export function clock(seconds) {
-  const [hours, minutes] = [Math.floor(seconds / 3600), Math.floor(seconds / 60) % 60];
-  const pad = (number) => String(number).padStart(2, "0");
-  return `${hours ? `${hours}:${pad(minutes)}` : minutes}:${pad(Math.floor(seconds) % 60)}`;
-}
-
-function element(tag, className, textContent) {
-  return Object.assign(document.createElement(tag), { className, textContent });
-}
+import { Take } from "./take.js";
 
 export class Transcript {
-  /** Each utterance is a list of `{word, start, end, confidence}`. */
-  utterances = [];
-  #spans = [];
-  #current = null;
-  #seek = null;
+  takes = [];
+  #store;
+  #on;
 
-  constructor(scroller, finals, partial) {
-    Object.assign(this, { scroller, finals, partial });
+  /** `on` has `began`, `changed` and `removed`, each of which is given the take. */
+  constructor(store, on) {
+    [this.#store, this.#on] = [store, on];
   }
 
-  get text() {
-    return this.utterances.map((words) => `${words.map(({ word }) => word).join(" ")}\n`).join("");
+  /** A file is one recording, and so are runs of the microphone that follow each other. */
+  get recordings() {
+    const recordings = [];
+    for (const take of this.takes.filter(({ isEmpty }) => !isEmpty)) {
+      if (take.offset > 0 && recordings.at(-1)?.name === null) recordings.at(-1).takes.push(take);
+      else recordings.push({ name: take.name, takes: [take] });
+    }
+    return recordings;
   }
 
-  /** With `seek`, words and times become links into the recording. */
-  clear(seek = null) {
-    this.utterances = [];
-    this.#spans = [];
-    this.#seek = seek;
-    this.finals.replaceChildren();
-    this.finals.classList.toggle("seekable", seek !== null);
-    this.finals.ariaLive = seek ? "off" : "polite";
-    this.partial.textContent = "";
-  }
-
-  showPartial(text) {
-    this.#keepEndInView(() => (this.partial.textContent = text));
-  }
-
-  addFinal(words) {
-    this.#keepEndInView(() => {
-      this.partial.textContent = "";
-      if (words.length === 0) return;
-      this.utterances.push(words);
-      const line = document.createElement("p");
-      line.append(this.#time(words[0].start));
-      for (const word of words) line.append(this.#word(word), " ");
-      this.finals.append(line);
-    });
-  }
-
-  /** Highlights the word that is spoken at `seconds`. */
-  follow(seconds) {
-    const spoken = this.#spans.findLast(({ start }) => start <= seconds + 0.01);
-    const span = spoken && seconds < spoken.end + 1 ? spoken.span : null;
-    if (span === this.#current) return;
-    this.#current?.classList.remove("current");
-    this.#current = span;
-    if (!span) return;
-    span.classList.add("current");
-    const [word, view] = [span.getBoundingClientRect(), this.scroller.getBoundingClientRect()];
-    if (word.top < view.top || word.bottom > view.bottom) {
-      this.scroller.scrollTop += word.top - view.top - view.height / 3;
+  /** Brings back what the browser has kept. It stores nothing, as another tab may be writing. */
+  load() {
+    for (const fields of this.#store.load()) {
+      const take = new Take(fields, () => {});
+      if (!take.ended) take.breakOff();
+      this.takes.push(take);
+      this.#on.changed(take);
     }
   }
 
-  #time(start) {
-    if (!this.#seek) return element("span", "time", clock(start));
-    const button = element("button", "time", clock(start));
-    button.ariaLabel = `Play from ${clock(start)}`;
-    button.onclick = () => this.#seek(start);
-    return button;
+  /** A new take below the others: of a file, or else of the microphone. */
+  begin(file = null) {
+    const last = this.takes.at(-1);
+    const offset = !file && last?.name === null ? last.offset + last.seconds : 0;
+    const made = Math.max(Date.now(), parseInt(last?.id ?? 0) + 1); // also if the clock was set back
+    const id = `${String(made).padStart(15, "0")}-${Math.random()}`;
+    const take = new Take({ id, file, name: file?.name ?? null, offset }, () => this.#changed(take));
+    this.takes.push(take);
+    this.#on.began(take);
+    return take;
   }
 
-  #word({ word, start, end, confidence }) {
-    const span = element("span", confidence < DOUBTFUL_BELOW ? "word doubtful" : "word", word);
-    span.title = `${Math.round(confidence * 100)}% sure`;
-    span.onclick = () => this.#seek?.(start);
-    this.#spans.push({ span, start, end });
-    return span;
+  /** Gives a function that undoes it. */
+  clear() {
+    const cleared = [...this.takes];
+    for (const take of cleared) this.#remove(take);
+    return () => {
+      this.takes = cleared;
+      for (const take of cleared) this.#changed(take);
+    };
   }
 
-  // Live captions scroll by themselves, unless the reader has scrolled back.
-  #keepEndInView(change) {
-    const view = this.scroller;
-    const following = !this.#seek && view.scrollHeight - view.scrollTop - view.clientHeight < 48;
-    change();
-    if (following) view.scrollTop = view.scrollHeight;
+  #changed(take) {
+    if (take.ended && take.isEmpty) return this.#remove(take);
+    this.#store.save(take);
+    this.#on.changed(take);
+  }
+
+  #remove(take) {
+    this.takes = this.takes.filter((other) => other !== take);
+    this.#store.remove(take);
+    this.#on.removed(take);
   }
 }

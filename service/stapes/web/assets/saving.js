@@ -1,0 +1,69 @@
+// The bar with Copy and the downloads.
+
+import { titleOf, toSrt, toText, toVtt } from "./formats.js";
+
+const $ = (id) => document.getElementById(id);
+
+export function download(content, name) {
+  const href = URL.createObjectURL(new Blob([content], { type: "application/octet-stream" }));
+  Object.assign(document.createElement("a"), { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}
+
+export class SaveBar {
+  #transcript;
+  #listed = "";
+
+  constructor(transcript, problems) {
+    this.#transcript = transcript;
+    $("copy").onclick = () =>
+      this.#copy().then(
+        () => problems.solve("copy"),
+        () => problems.report({ message: "The browser did not allow copying. Download the text instead." }, "copy"),
+      );
+    for (const button of document.querySelectorAll("[data-save]")) {
+      button.onclick = () => this.#save(button.dataset.save);
+    }
+  }
+
+  update() {
+    const { recordings } = this.#transcript;
+    const listed = recordings.map(({ takes }) => takes[0].id).join();
+    if (listed === this.#listed) return;
+    this.#listed = listed;
+    $("results").hidden = recordings.length === 0;
+    $("chosen").hidden = recordings.length < 2;
+    $("chosen").replaceChildren(new Option("All recordings"), ...recordings.map((each) => new Option(titleOf(each))));
+  }
+
+  get #chosen() {
+    const [{ recordings }, place] = [this.#transcript, $("chosen").selectedIndex];
+    return place > 0 ? [recordings[place - 1]] : recordings;
+  }
+
+  #save(format) {
+    const nameOf = (recording) => `${recording?.name?.replace(/\.[^.]*$/, "") || "transcript"}.${format}`;
+    const chosen = this.#chosen;
+    if (format === "txt") return download(toText(chosen), nameOf(chosen.length === 1 ? chosen[0] : null));
+    // Subtitles go with one recording's clock, so each has a file of its own.
+    for (const recording of chosen) download((format === "srt" ? toSrt : toVtt)(recording), nameOf(recording));
+  }
+
+  async #copy() {
+    const text = toText(this.#chosen);
+    if (navigator.clipboard) await navigator.clipboard.writeText(text);
+    else copyWithoutHttps(text);
+    $("copy").textContent = "Copied";
+    setTimeout(() => ($("copy").textContent = "Copy"), 1500);
+  }
+}
+
+function copyWithoutHttps(text) {
+  document.oncopy = (event) => {
+    event.clipboardData.setData("text/plain", text);
+    event.preventDefault();
+  };
+  const isCopied = document.execCommand("copy");
+  document.oncopy = null;
+  if (!isCopied) throw new Error("the browser refused");
+}

@@ -1,0 +1,167 @@
+"""The page against `stapes serve`: captions, keys, restarts, files and playback."""
+
+import io
+import re
+
+import av
+import httpx
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+from support.browser import choose, drop, press, shown_words
+from support.recordings import encode
+from support.server import PATIENCE, SECRET, Server, wait_until
+
+KEY = "a key+/="
+RESUMING = ("--secret", SECRET, "--snapshot-seconds", 1)
+
+# Audio that is sent again after a resume lies in the same buffers, so it counts once.
+NOTE_WHAT_IS_SENT = """() => {
+  const send = WebSocket.prototype.send;
+  window.sent = new Set();
+  WebSocket.prototype.send = function (data) {
+    if (data.buffer) window.sent.add(data.buffer);
+    send.call(this, data);
+  };
+}"""
+# Once `window.answers` pieces of a file are answered, the page hears no more from the server.
+HOLD_THE_SERVER = """() => {
+  window.WebSocket = class extends WebSocket {
+    constructor(...parameters) {
+      super(...parameters);
+      this.addEventListener("message", (event) => {
+        if (window.answers <= 0) event.stopImmediatePropagation();
+        else if (event.data.includes('"synced"')) window.answers--;
+      });
+    }
+  };
+}"""
+
+
+@pytest.fixture(scope="module")
+def server():
+    with Server("--api-key", KEY) as running:
+        yield running
+
+
+@pytest.fixture
+def unlocked(page, server, recognizer):
+    page.goto(server.http)
+    expect(page.get_by_role("alert")).to_contain_text("needs an API key")
+    enter_key(page, KEY)
+    expect(page.locator("#server")).to_contain_text(recognizer.name)
+    expect(page.get_by_role("alert")).to_be_empty()
+    return page
+
+
+@pytest.fixture(scope="module")
+def samples(sample_pcm):
+    return np.frombuffer(sample_pcm, "<i2")
+
+
+def enter_key(page, key):
+    expect(page.get_by_label("API key")).to_be_focused()
+    page.get_by_label("API key").fill(key)
+    page.keyboard.press("Enter")
+
+
+def test_dropped_files_are_done_in_turn(unlocked, recognizer, sample_path, samples):
+    page = unlocked
+    files = {
+        "<b>talk.wav": sample_path.read_bytes(),
+        "notes.txt": b"not audio",
+        "empty.mp3": b"",
+        "unstreamable.caf": encode(samples, "caf", "alac"),
+    }
+    drop(page, files)
+    drop(page, {"later.flac": encode(samples, "flac", "flac")})
+    expect(page.get_by_role("status")).to_contain_text("later.flac · ")
+    expect(page.get_by_role("alert").locator("p")).to_have_text(
+        [re.compile("^notes.txt: .*not audio"), "empty.mp3: This file is empty."]
+    )
+    headings = ["<b>talk.wav", "unstreamable.caf", "later.flac"]
+    expect(page.locator("#finals h2")).to_have_text(headings)
+    words = recognizer.transcribe(sample_path, format=True).words
+    assert shown_words(page) == [word.word for word in words] * 3
+    expect(page.locator(".speaker")).to_have_count(0)
+    doubtful = page.locator(".word.doubtful").all_text_contents()
+    assert doubtful == [word.word for word in words if word.confidence < 0.5] * 3
+
+    page.locator(".word").nth(len(words) - 3).click()
+    expect(page.locator(".word").nth(len(words) - 1)).to_have_class(re.compile("current"))
+
+
+def test_a_dropped_folder_is_named(unlocked, tmp_path):
+    devtools = unlocked.context.new_cdp_session(unlocked)
+    data = {"items": [], "files": [str(tmp_path)], "dragOperationsMask": 1}
+    for step in ("dragEnter", "dragOver", "drop"):
+        devtools.send("Input.dispatchDragEvent", {"type": step, "x": 400, "y": 300, "data": data})
+    expect(unlocked.get_by_role("alert")).to_contain_text(f"{tmp_path.name} is a folder")
+
+
+@pytest.mark.parametrize(("container", "codec"), [("mp3", "libmp3lame"), ("ipod", "alac")])
+def test_a_long_file_gives_words_and_a_share_and_can_be_cancelled(
+    unlocked, server, samples, tmp_path, container, codec
+):
+    """The M4A has its index at the end."""
+    page, path = unlocked, tmp_path / "long"
+    path.write_bytes(encode(np.tile(samples, 25), container, codec))
+    before = server.metrics(KEY)["stapes_audio_seconds_total"]
+    page.evaluate(HOLD_THE_SERVER)
+    page.evaluate("window.answers = 9")
+    choose(page, path)
+    expect(page.locator("#finals")).to_contain_text("rather")
+    wait_until(lambda: page.evaluate("window.answers") == 0)
+    share = int(page.locator("#percent").inner_text().removesuffix("%")) / 100
+    press(page, "Cancel")
+    expect(page.locator(".note")).to_contain_text("was not transcribed")
+    wait_until(lambda: server.metrics(KEY)["stapes_open_streams"] == 0)
+    taken = server.metrics(KEY)["stapes_audio_seconds_total"] - before
+    seconds = 25 * len(samples) / 16000
+    assert 0.1 < share < 0.7
+    assert share * seconds - 5 < taken < share * seconds + 50
+
+
+def test_a_format_that_the_browser_cannot_play_says_so(unlocked, samples):
+    page, short = unlocked, samples[:48000]
+    files = {
+        "a.avi": encode(short, "avi", "pcm_s16le", video=True),
+        "a.aiff": encode(short, "aiff", "pcm_s16be"),
+        "a.m4a": encode(short, "ipod", "alac"),
+        "a.ac3": encode(short.repeat(2), "ac3", "ac3", 32000),
+        "a.mkv": with_pictures(short.repeat(2), "ac3", 32000),
+    }
+    drop(page, files)
+    expect(page.get_by_role("status")).to_contain_text("a.mkv · ")
+    for name in files:
+        page.locator(".take", has_text=name).locator(".word").first.click()
+        expect(page.locator("#unplayable")).to_contain_text(
+            f"{name} cannot be played: this browser"
+        )
+        expect(page.locator("#player")).to_be_hidden()
+
+
+def with_pictures(samples, codec, rate):
+    """A video whose pictures every browser can decode."""
+    file = io.BytesIO()
+    with av.open(file, "w", format="matroska") as output:
+        sound = output.add_stream(codec, rate=rate, layout="mono")
+        pictures = output.add_stream("libvpx", rate=1, width=32, height=32)
+        black = av.VideoFrame.from_ndarray(np.zeros((32, 32, 3), np.uint8), format="rgb24")
+        frame = av.AudioFrame.from_ndarray(samples[None], format="s16", layout="mono")
+        frame.sample_rate = rate
+        for track, content in ((pictures, black), (sound, frame)):
+            output.mux(track.encode(content) + track.encode(None))
+    return file.getvalue()
+
+
+def test_only_the_files_of_the_page_are_open(server):
+    with httpx.Client(base_url=server.http, timeout=PATIENCE) as http:
+        policy = http.get("/").headers["content-security-policy"]
+        assert policy.startswith("default-src 'none'")
+        assert "unsafe" not in policy
+        assert http.get("/assets/subtitles.py").status_code == 404
+        assert http.post("/page/subtitles?format=srt", json=[]).status_code == 401
+        http.headers["Authorization"] = f"Bearer {KEY}"
+        assert http.post("/page/subtitles?format=srt", json=[[]]).json()["code"] == "bad_message"
