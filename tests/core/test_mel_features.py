@@ -1,10 +1,13 @@
 """Other libraries' log-mel features, against Transformers' extractor and torch.stft."""
 
+import json
+
 import numpy as np
 import pytest
 
 from stapes.features import FeatureConfig, compute_features
 from stapes.features.extractor import JOB, Extractor
+from support.doc_examples import listing
 
 SLANEY = {"mel_scale": "slaney", "mel_norm": "slaney"}
 NEMO = {"window_length": 400, "window": "hann", "edges": "center_zeros", "log_offset": 2**-24}
@@ -89,6 +92,12 @@ def test_a_frame_reads_only_its_own_range(sample_audio, name):
         data = samples[start:end].tobytes()
         extractor.extract([job], data, 1, frame.ctypes.data, length.ctypes.data)
         np.testing.assert_array_equal(frame, expected)
+
+
+def test_the_manuals_description_of_torchaudios_features():
+    described = json.loads(listing("importing.md", "torchaudio.json"))["features"]
+    expected = FeatureConfig.mel(512, window_length=400, bins=64, log_offset=1e-6)
+    assert FeatureConfig.from_json(described | {"log_floor": expected.log_floor}) == expected
 
 
 def test_a_setting_is_stored_only_if_it_is_used():
