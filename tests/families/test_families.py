@@ -2,6 +2,8 @@
 
 import re
 import shutil
+from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import numpy as np
 import onnx
@@ -12,6 +14,7 @@ from stapes.bundle import Bundle
 from stapes.cli import main
 from stapes.errors import ModelError
 from stapes.features import FeatureConfig, compute_features
+from stapes.recognizer.models import find_model
 from stapes.search import SearchOptions, SearchSource, load_search
 from stapes_export import export_stack, import_model
 from stapes_export.importers import wired
@@ -52,6 +55,13 @@ def test_the_comparison_shows_a_difference(folder_of, tmp_path, monkeypatch, cap
     )
     assert main(["compare", str(shutil.copytree(folder_of("t-one"), tmp_path / "model"))]) == 1
     assert "differ; from token" in capsys.readouterr().out
+
+
+def test_the_comparison_knows_an_int8_file_by_its_contents(folder_of, tmp_path, capsys):
+    folder = shutil.copytree(folder_of("nemo-ctc", twins=True), tmp_path / "model")
+    (folder / "model.int8.onnx").replace(folder / "model.onnx")
+    main(["compare", str(folder)])
+    assert "model.onnx, in int8\nthe two round int8 differently" in capsys.readouterr().out
 
 
 def test_a_frame_can_hold_several_tokens(folder_of, sample_audio):
@@ -131,6 +141,13 @@ def test_int8_files_run_on_the_fused_kernel_and_ignore_neighbours(folder_of, sam
 def test_float_files_are_quantised_only_when_asked(folder_of):
     assert Recognizer(folder_of("zipformer2")).kernel == "plain ONNX"
     assert Recognizer(folder_of("zipformer2"), precision="int8").kernel.startswith("fused int8")
+
+
+def test_workers_that_start_together_convert_once(folder_of, tmp_path, monkeypatch):
+    folder, spy = shutil.copytree(folder_of("t-one"), tmp_path / "model"), Mock(wraps=import_model)
+    monkeypatch.setattr("stapes_export.import_model", spy)
+    with ThreadPoolExecutor(3) as pool:
+        assert len(set(pool.map(find_model, [folder] * 3))) == spy.call_count == 1
 
 
 def test_a_multilingual_model_can_be_told_its_language(folder_of, sample_audio, tmp_path):

@@ -19,7 +19,10 @@ class Peer:
             from sherpa_onnx import OnlineRecognizer
         except ImportError:
             raise StapesError("the comparison needs sherpa-onnx: pip install sherpa-onnx") from None
-        metadata = Source(encoder).metadata
+        source = Source(encoder)
+        metadata, nodes = source.metadata, source.model.graph.node
+        # Not every int8 file says so in its name.
+        self.is_int8 = any(node.op_type.startswith("DynamicQuantize") for node in nodes)
         names = files.partners(encoder.name, [path.name for path in encoder.parent.iterdir()])
         graphs = [str(encoder.with_name(name)) for name in (encoder.name, *names)]
         self._config = config = FeatureConfig.from_json(dict(manifest.features))

@@ -45,8 +45,9 @@ def run(options: argparse.Namespace) -> int:
     if not files.is_model(encoder):
         raise ModelError(f"{options.model} is not one of sherpa-onnx's models")
     peer = Peer(encoder, bundle.manifest)
-    print(f"{encoder.name}, in {options.precision}")
-    if is_rounded := "int8" in (options.precision, files.precision_of(encoder.name)):
+    is_rounded = peer.is_int8 or options.precision == "int8"
+    print(f"{encoder.name}, in {'int8' if is_rounded else 'float32'}")
+    if is_rounded:
         print("the two round int8 differently, so a few tokens may differ")
     shown = [_plain(token) for token in bundle.tokens]
     # Each token is written as its number, in a word of its own.

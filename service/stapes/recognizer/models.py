@@ -71,6 +71,8 @@ def _short_name(model: str | os.PathLike[str]) -> str:
 
 def _converted(encoder: Path, name: str, precision: str | None) -> Path:
     """Another runtime's model, exported once into the user's cache."""
+    from filelock import FileLock
+
     from stapes_export import import_model
     from stapes_export.sherpa import CONVERSION, files
 
@@ -84,5 +86,8 @@ def _converted(encoder: Path, name: str, precision: str | None) -> Path:
     quantizes = precision == "int8" and files.precision_of(encoder.name) != "int8"
     folder = place((stamp, encoder.name, name, quantizes, CONVERSION))
     if not (folder / MANIFEST).is_file():
-        import_model(encoder, folder, name=name, precision="int8" if quantizes else None)
+        # A batch's workers all start at once, and each conversion can take gigabytes.
+        with FileLock(cache_folder() / "converting.lock"):
+            if not (folder / MANIFEST).is_file():
+                import_model(encoder, folder, name=name, precision="int8" if quantizes else None)
     return folder
