@@ -17,6 +17,7 @@ from stapes.errors import (
 
 if TYPE_CHECKING:
     from stapes.engine import Engine
+    from stapes.enrich.formatting import format_text
     from stapes.events import (
         Alternative,
         Done,
@@ -37,7 +38,6 @@ if TYPE_CHECKING:
     from stapes.recognizer import Recognizer
     from stapes.streams.options import StreamOptions
     from stapes.streams.stream import Stream
-    from stapes.text.formatting import format_text
 
 __version__ = "0.1.0"
 
@@ -79,7 +79,7 @@ _MODULES = {
     "Recognizer": "stapes.recognizer",
     "Stream": "stapes.streams.stream",
     "StreamOptions": "stapes.streams.options",
-    "format_text": "stapes.text.formatting",
+    "format_text": "stapes.enrich.formatting",
 }
 
 

@@ -216,3 +216,13 @@ def test_a_log_gives_back_its_finals():
     finals, log = [spoken("one two", start) for start in range(150)], FinalLog()
     log.extend(finals)
     assert list(log) == list(log) == finals
+
+
+def test_subtitles_leave_fillers_out_unless_asked(stapes, monkeypatch):
+    monkeypatch.setattr("stapes.text.fillers.FILLERS", {"young"})  # the sample has no real ones
+
+    def has_fillers(*flags):
+        return "young" in stapes("transcribe", "--sample", "--threads=1", *flags).out.lower()
+
+    assert has_fillers() and not has_fillers("--no-fillers")
+    assert has_fillers("-f", "srt", "--fillers") and not has_fillers("-f", "srt")

@@ -181,6 +181,16 @@ def test_kept_audio_does_not_pile_up_without_endpoints(recognizer, sample_audio)
 
 
 def test_format_carries_a_sentence_over_a_forced_cut(actor):
-    events = run(actor.stream(format=True, max_utterance_ms=2000), [script(" word" * 16)])
+    said = " we walked along the old road to the house at the end of the lane"
+    events = run(actor.stream(format=True, max_utterance_ms=2000), [script(said)])
     assert len(texts(events)) > 1
-    assert " ".join(texts(events)) == "Word" + " word" * 15 + "."
+    assert " ".join(texts(events)) == said.strip().capitalize() + "."
+
+
+def test_a_final_of_fillers_is_left_out_and_its_partial_withdrawn(actor):
+    frames = script(" um" + "." * 30 + " uh yes um")
+    assert texts(run(actor.stream(), [frames])) == ["um", "uh yes um"]
+    events = run(actor.stream(fillers=False), [frames])
+    assert texts(events) == ["yes"]
+    partials = [event.text for event in events if isinstance(event, Partial)]
+    assert partials[partials.index("um") + 1] == ""

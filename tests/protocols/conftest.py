@@ -1,11 +1,14 @@
 """One server with a key, the embedded model and a tiny one that names no language."""
 
+from dataclasses import replace
+
 import httpx
 import numpy as np
 import openai
 import pytest
 from deepgram import DeepgramClient, DeepgramClientEnvironment
 
+from stapes.enrich import Formatting
 from support.bundles import tiny_bundle
 from support.dialects import BEARER, KEY
 from support.recordings import wav
@@ -56,6 +59,22 @@ def plain(expect):
 @pytest.fixture(scope="session")
 def readable(expect):
     return expect(format=True)
+
+
+@pytest.fixture(scope="session")
+def expect_live(expect):
+    """Formatted as a stream is, with no later final in view."""
+
+    def expect_live(*audio, **options):
+        bare = expect(*audio, **options)
+        return replace(bare, utterances=tuple(map(Formatting().rewrite, bare.utterances)))
+
+    return expect_live
+
+
+@pytest.fixture(scope="session")
+def readable_live(expect_live):
+    return expect_live()
 
 
 @pytest.fixture(scope="session")

@@ -44,7 +44,7 @@ def call(sample_pcm):
     return np.stack([np.concatenate([samples, pause]), np.concatenate([pause, samples])], axis=1)
 
 
-def test_the_sdk_live(make_deepgram, speech, readable):
+def test_the_sdk_live(make_deepgram, speech, readable_live):
     options = {"encoding": "linear16", "sample_rate": 16000, "language": "en-US"}
     switches = {"smart_format": "true", "interim_results": "true", "diarize": "false"}
     with make_deepgram().listen.v1.connect(model="nova-3", **options, **switches) as connection:
@@ -53,15 +53,15 @@ def test_the_sdk_live(make_deepgram, speech, readable):
         connection.send_keep_alive()
         connection.send_close_stream()
         *results, metadata = connection
-    assert text(finals(results)) == readable.text
+    assert text(finals(results)) == readable_live.text
     assert len(results) > 2 * len(finals(results))
     assert results[0].channel.alternatives[0].transcript[0].isupper()
     words = [word for final in finals(results) for word in final.channel.alternatives[0].words]
     assert [(w.word, w.punctuated_word, w.start) for w in words] == [
-        (w.word.lower().rstrip(".?"), w.word, w.start) for w in readable.words
+        (w.word.lower().rstrip(",.?"), w.word, w.start) for w in readable_live.words
     ]
     assert metadata.sha256 == hashlib.sha256(speech).hexdigest()
-    assert metadata.duration == readable.duration
+    assert metadata.duration == readable_live.duration
 
 
 def test_finals_tile_the_stream(server, speech, plain):

@@ -40,17 +40,17 @@ def test_words_and_segments_have_times(create, readable):
     verbose = TranscriptionVerbose.model_validate_json(response.text, strict=True)
     assert verbose.language == "english"
     assert [(w.word, w.start, w.end) for w in verbose.words] == [
-        (w.word.rstrip(".?"), w.start, w.end) for w in readable.words
+        (w.word.rstrip(",.?"), w.start, w.end) for w in readable.words
     ]
     assert "".join(segment.text for segment in verbose.segments).strip() == readable.text
     assert [s.end for s in verbose.segments] == [final.end for final in readable.utterances]
     assert create(response_format="verbose_json").parse().words is None
 
 
-def test_streamed_deltas_add_up(create, http, speech_file, readable):
+def test_streamed_deltas_add_up(create, http, speech_file, readable_live):
     *deltas, done = create(stream=True).parse()
-    assert len(deltas) == len(readable.utterances)
-    assert "".join(event.delta for event in deltas) == done.text == readable.text
+    assert len(deltas) == len(readable_live.utterances)
+    assert "".join(event.delta for event in deltas) == done.text == readable_live.text
 
     form = {"files": {"file": speech_file}, "data": {"stream": "true"}}
     *events, last = http.post("/v1/audio/transcriptions", **form).text.strip().split("\n\n")

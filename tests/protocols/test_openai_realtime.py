@@ -59,11 +59,11 @@ def transcripts(events):
     return [event.transcript for event in events if event.type == COMPLETED and event.transcript]
 
 
-def test_pauses_end_turns(call, speech, expect):
+def test_pauses_end_turns(call, speech, expect_live):
     assert call.created.session.audio.input.turn_detection.type == "server_vad"
     call.update(format=AT_16_KHZ, transcription={"model": "gpt-4o-transcribe", "language": "en"})
     call.append(audio := speech + bytes(64000))
-    events, finals = call.settle(), expect(audio, format=True).utterances
+    events, finals = call.settle(), expect_live(audio).utterances
     assert transcripts(events) == [final.text for final in finals]
 
     first = [e for e in events if getattr(e, "item_id", None) == events[0].item_id]
@@ -76,13 +76,13 @@ def test_pauses_end_turns(call, speech, expect):
     assert len({event.event_id for event in events}) == len(events)
 
 
-def test_without_turn_detection_only_a_commit_ends_a_turn(call, speech, readable):
+def test_without_turn_detection_only_a_commit_ends_a_turn(call, speech, readable_live):
     assert not call.update(format=AT_16_KHZ, turn_detection=None).session.audio.input.turn_detection
     call.append(speech)
     call.buffer.commit()
     events = call.until(COMPLETED)
     deltas = [event.delta for event in events if event.type.endswith(".delta")]
-    assert "".join(deltas) == events[-1].transcript == readable.text
+    assert "".join(deltas) == events[-1].transcript == readable_live.text
     assert len({event.item_id for event in events if hasattr(event, "item_id")}) == 1
     assert call.settle() == []
 
@@ -96,9 +96,9 @@ def test_silence_commits_as_an_empty_turn_and_nothing_as_an_error(call):
     assert (error.code, error.event_id) == ("input_audio_buffer_commit_empty", "again")
 
 
-def test_clear_drops_only_what_was_not_committed(call, sample_pcm, expect):
+def test_clear_drops_only_what_was_not_committed(call, sample_pcm, expect_live):
     call.update(format=AT_16_KHZ, turn_detection=None)
-    whole = expect(sample_pcm, format=True).text
+    whole = expect_live(sample_pcm).text
     for _ in range(2):
         call.append(sample_pcm)
         call.buffer.commit()
@@ -106,13 +106,13 @@ def test_clear_drops_only_what_was_not_committed(call, sample_pcm, expect):
         assert transcripts(call.settle()) == [whole]
 
 
-def test_new_settings_lose_no_audio_and_times_go_on(call, sample_pcm, expect):
+def test_new_settings_lose_no_audio_and_times_go_on(call, sample_pcm, expect_live):
     call.update(format=AT_16_KHZ)
     call.append(sample_pcm)
     session = {"audio": {"input": {"transcription": {"keywords": ["selfish"]}}}}
     call.connection.session.update(session=session)
     heard = " ".join(transcripts(call.until("session.updated")))
-    assert heard == expect(sample_pcm, format=True).text
+    assert heard == expect_live(sample_pcm).text
     call.append(sample_pcm)
     assert call.settle()[0].audio_start_ms >= len(sample_pcm) / 32
 

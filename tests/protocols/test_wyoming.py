@@ -23,23 +23,23 @@ def test_describe_and_ping(server, recognizer):
     assert Pong.from_event(pong).text == "hi"
 
 
-def test_one_transcript_for_each_recording_on_a_connection(server, speech, readable):
+def test_one_transcript_for_each_recording_on_a_connection(server, speech, readable_live):
     events = [Transcribe(name="base-int8", language="en-GB"), *wyoming_audio(speech)]
     first, silent, second = ask_wyoming(server, *events, *wyoming_audio(b""), *events, answers=3)
-    assert Transcript.from_event(first) == Transcript(readable.text, language="en")
+    assert Transcript.from_event(first) == Transcript(readable_live.text, language="en")
     assert (silent.data["text"], second) == ("", first)
 
 
-def test_other_widths_and_channels(server, sample_pcm, expect):
+def test_other_widths_and_channels(server, sample_pcm, expect_live):
     wide = (np.frombuffer(sample_pcm, "<i2").astype("<i4") << 16).repeat(2).tobytes()
     (answer,) = ask_wyoming(server, *wyoming_audio(wide, width=4, channels=2))
-    assert answer.data["text"] == expect(sample_pcm, format=True).text
+    assert answer.data["text"] == expect_live(sample_pcm).text
 
 
-def test_names_are_hotwords_up_to_the_limit(server, sample_pcm, expect):
+def test_names_are_hotwords_up_to_the_limit(server, sample_pcm, expect_live):
     hints = {"transcript_names": ["Young Man"], "transcript_terms": ["selfish"]}
     (answer,) = ask_wyoming(server, Transcribe(**hints), *wyoming_audio(sample_pcm))
-    expected = expect(sample_pcm, format=True, hotwords=["Young Man", "selfish"])
+    expected = expect_live(sample_pcm, hotwords=["Young Man", "selfish"])
     assert answer.data["text"] == expected.text
 
     too_many = Transcribe("letters", transcript_names=["any"] * 1001)

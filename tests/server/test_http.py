@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from stapes import Recognizer
+from stapes.enrich.formatting import format_recording
 from stapes.protocols.native.openapi import LIVE_OPTIONS, OPTIONS
 from stapes.streams.options import StreamOptions
 from stapes.text.subtitles import to_srt, to_vtt
@@ -90,8 +91,8 @@ def test_text_and_subtitles(http, letters, wav):
     transcript = letters.transcribe(wav)
     for query, expected in {
         "response_format=text": transcript.text + "\n",
-        "format=srt": to_srt(transcript.utterances),
-        "response_format=vtt&format=false": to_vtt(transcript.utterances, format=False),
+        "format=srt": to_srt(format_recording(transcript.utterances)),
+        "response_format=vtt&format=false": to_vtt(transcript.utterances),
     }.items():
         assert http.post(f"/v1/transcribe?{query}", content=wav).text == expected
 

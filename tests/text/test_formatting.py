@@ -2,8 +2,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stapes.text.formatting import format_final, format_finals, format_text
+from stapes import format_text
+from stapes.enrich.formatting import Formatting
 from support.finals import spoken
+
+
+def format_final(final):
+    return Formatting().rewrite(final)
 
 
 @pytest.mark.parametrize(
@@ -16,8 +21,8 @@ from support.finals import spoken
         ("a hundred and five or forty thousand", "105 or 40,000."),
         ("born in nineteen eighty four", "Born in 1984."),
         ("from nineteen oh five to twenty twenty four", "From 1905 to 2024."),
-        ("ok that is ok", "OK that is OK."),
-        ("oh i see", "Oh I see."),
+        ("ok that is ok", "OK, that is OK."),
+        ("oh i see", "Oh, I see."),
         ("call five five five oh one two one", "Call 5550121."),
         ("up three point five per cent", "Up 3.5%."),
         ("it costs five dollars and five cents", "It costs $5.05."),
@@ -32,10 +37,10 @@ from support.finals import spoken
         ("what he did was wrong", "What he did was wrong."),
         ("do it now", "Do it now."),
         ("iPhone sales at NASA", "iPhone sales at NASA."),
-        ("HELLO I AM HERE", "Hello I am here."),
+        ("HELLO I AM HERE", "Hello, I am here."),
         ("it rained | we left", "It rained. We left."),
         ("we saw the | sea", "We saw the sea."),
-        ("twenty | three", "20. 3."),
+        ("twenty | three", "20, 3."),
     ],
 )
 def test_written_form(said, written):
@@ -55,13 +60,17 @@ def test_a_forced_cut_does_not_end_the_sentence():
         spoken("home", 2, reason="pause"),
         spoken("yes", 4),
     ]
-    assert [final.text for final in format_finals(finals)] == ["We walked", "home.", "Yes."]
+    assert [final.text for final in map(Formatting().rewrite, finals)] == [
+        "We walked",
+        "home.",
+        "Yes.",
+    ]
 
 
 def test_partials_stay_open_and_refined_finals_stay_as_they_are():
     assert format_text("i have twenty one") == "I have 21"
     assert format_text("") == ""
-    refined = spoken("two of us", refined=True)
+    refined = spoken("Two of us", refined=True)
     assert format_final(refined) is refined
 
 

@@ -4,13 +4,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stapes import format_text
+from stapes import Word, format_text
+from stapes.text.formatting import written_words
 
 KEPT = None
 
 
 def written(said):
-    return format_text(said, mid_sentence=True)
+    return " ".join(w.word for w in written_words([Word(w, 0, 0, 1) for w in said.split()]))
 
 
 @pytest.mark.parametrize(
@@ -168,6 +169,9 @@ def test_a_string_of_digits_reads_back_the_same(spoken, sentence):
     assert re.sub(r"\D", "", text) == digits or (is_kept and said.endswith(("hundred", "thousand")))
     if "number" in sentence and len(digits) > 4:
         assert text.replace("-", "") == f"my number is {digits}"
+    number = text.removeprefix("my number is ").removeprefix("it was ").removesuffix(" I think")
+    if " " not in number or is_kept:  # no mark may fall within it
+        assert number in format_text(sentence.format(said), mid_sentence=True, close=True)
 
 
 @settings(derandomize=True, max_examples=300, deadline=None)

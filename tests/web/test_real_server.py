@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
+from stapes.enrich import Formatting
 from support.browser import choose, drop, press, shown_words
 from support.recordings import encode
 from support.server import PATIENCE, SECRET, Server, wait_until
@@ -82,14 +83,17 @@ def test_dropped_files_are_done_in_turn(unlocked, recognizer, sample_path, sampl
     )
     headings = ["<b>talk.wav", "unstreamable.caf", "later.flac"]
     expect(page.locator("#finals h2")).to_have_text(headings)
-    words = recognizer.transcribe(sample_path, format=True).words
-    assert shown_words(page) == [word.word for word in words] * 3
+    whole = recognizer.transcribe(sample_path, format=True).words
+    finals = map(Formatting().rewrite, recognizer.transcribe(sample_path).utterances)
+    live = [word for final in finals for word in final.words]
+    words = [*live, *whole, *live]  # the second file is uploaded, and the others are streamed
+    assert shown_words(page) == [word.word for word in words]
     expect(page.locator(".speaker")).to_have_count(0)
     doubtful = page.locator(".word.doubtful").all_text_contents()
-    assert doubtful == [word.word for word in words if word.confidence < 0.5] * 3
+    assert doubtful == [word.word for word in words if word.confidence < 0.5]
 
-    page.locator(".word").nth(len(words) - 3).click()
-    expect(page.locator(".word").nth(len(words) - 1)).to_have_class(re.compile("current"))
+    page.locator(".word").nth(len(live) - 3).click()
+    expect(page.locator(".word").nth(len(live) - 1)).to_have_class(re.compile("current"))
 
 
 def test_a_dropped_folder_is_named(unlocked, tmp_path):

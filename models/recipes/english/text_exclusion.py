@@ -37,8 +37,12 @@ class Exclusion:
     def filtered(self, documents: Sequence[Tokens]) -> Tokens:
         """The sentences that may be used."""
         tokens = np.concatenate([np.zeros(0, np.int32), *documents])
+        return tokens[self.usable(tokens, [len(document) for document in documents])]
+
+    def usable(self, tokens: Tokens, document_lengths: Sequence[int]) -> NDArray[np.bool_]:
+        """For each token, whether its sentence may be used."""
         if not len(tokens):
-            return tokens
+            return np.zeros(0, bool)
         ends = np.flatnonzero(tokens == BOUNDARY)
         places = np.flatnonzero(tokens != BOUNDARY)
         dropped = _among(sentence_hashes(tokens), self._sentences)
@@ -48,11 +52,11 @@ class Exclusion:
             dropped[np.searchsorted(ends, places[starts])] = True
         self.dropped_sentences += int(dropped.sum())
 
-        document_ends = np.cumsum([len(document) for document in documents])
+        document_ends = np.cumsum(document_lengths)
         sharing = np.unique(np.searchsorted(document_ends, places[long_matches], "right"))
         dropped |= np.isin(np.searchsorted(document_ends, ends, "right"), sharing)
         self.dropped_documents += len(sharing)
-        return keep_sentences(tokens, ~dropped)
+        return np.repeat(~dropped, sentence_lengths(tokens))
 
     def _matches(self, words: Tokens) -> list[NDArray[np.intp]]:
         """For each length from SHORT_RUN to RUN, where an excluded run of that length starts."""

@@ -48,9 +48,10 @@ class FinalLog:
 
     _GROUP = 64
 
-    def __init__(self) -> None:
+    def __init__(self, finals: Iterable[Final] = ()) -> None:
         self._packed: list[bytes] = []
         self._recent: list[Final] = []
+        self.extend(finals)
 
     def extend(self, finals: Iterable[Final]) -> None:
         for final in finals:
@@ -73,6 +74,8 @@ class Result:
     channels: list[FinalLog] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     error: str | None = None
+    takes_formatting: bool = False
+    """Whether the model writes bare English words."""
     option_warnings: tuple[str, ...] = ()
     """Such as a hotword that cannot be used. They are the same for every job of a run."""
     relabel: Callable[[FinalLog], Iterable[Final]] | None = None

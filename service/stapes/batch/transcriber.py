@@ -108,6 +108,7 @@ class _File:
 
     def __init__(self, job: Job, owner: Transcriber) -> None:
         self.result = Result(job, job.start, option_warnings=owner.option_warnings)
+        self.result.takes_formatting = owner.recognizer.takes_formatting
         self.finished = False
         self._job, self._owner = job, owner
         self._channels: list[_Channel] = []

@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--hotword", action="append", default=[], metavar="TEXT", help="a word to favour")
     add("--endpoint-ms", type=int, metavar="MS", help="the pause that ends a line")
     add("--track", type=int, metavar="N", help="the file's sound track, counted from 0")
-    add("--plain", action="store_true", help="no capitals, full stops or digits")
+    add("--plain", action="store_true", help="no punctuation, capitals or digits")
     speaker_options.add_arguments(parser)
     model_options.add_arguments(parser)
 

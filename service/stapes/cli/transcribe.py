@@ -12,10 +12,11 @@ from tqdm import tqdm
 from stapes import sample
 from stapes.batch.formats import FORMATS
 from stapes.batch.inputs import Input, find_inputs
-from stapes.batch.jobs import Result, Settings
+from stapes.batch.jobs import FinalLog, Result, Settings
 from stapes.batch.outputs import OutputFolder
 from stapes.cli import batch_options, speaker_options
 from stapes.cli.batch_options import printable, report, transcribe_all
+from stapes.enrich import format_recording
 from stapes.errors import OptionError
 
 _MOST_NAMED = 20
@@ -33,7 +34,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--readable",
         action=argparse.BooleanOptionalAction,
-        help="capitals, full stops and digits (default: in subtitles only)",
+        help="punctuation, capitals and digits (default: in subtitles only)",
+    )
+    add(
+        "--fillers",
+        action=argparse.BooleanOptionalAction,
+        help="keep um and uh (default: except in subtitles)",
     )
     add("--separate-channels", action="store_true", help="transcribe each channel apart")
     speaker_options.add_arguments(parser)
@@ -45,12 +51,13 @@ def run(options: argparse.Namespace) -> int:
     if not paths:
         raise OptionError("name a recording, folder or manifest, or try --sample")
     settings = batch_options.settings_from(options)
-    readable = (
-        FORMATS[options.format].is_subtitles if options.readable is None else options.readable
-    )
+    is_subtitles = FORMATS[options.format].is_subtitles
+    if options.readable is None:
+        options.readable = is_subtitles
+    fillers = not is_subtitles if options.fillers is None else options.fillers
     settings = replace(
         settings,
-        options=settings.options.updated(format=readable, speakers=options.speakers),
+        options=settings.options.updated(fillers=fillers, speakers=options.speakers),
         separate_channels=options.separate_channels,
     )
     skipped: list[Path] = []
@@ -78,6 +85,8 @@ def _transcribe(
     for result in transcribe_all(inputs, settings, options):
         if may_hint and unsure is None and not result.error and _is_unsure(result):
             unsure = inputs[result.job.index]
+        if options.readable and result.takes_formatting and not result.error:
+            result.channels = [FinalLog(format_recording(heard)) for heard in result.channels]
         yield result
     if unsure:
         report(

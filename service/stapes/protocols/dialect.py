@@ -6,8 +6,8 @@ Its methods are generators. The driver carries out each command before it asks f
 session's last event has been sent. To refuse, raise a `StapesError`.
 """
 
-from collections.abc import Generator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Generator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import IO, Any, ClassVar, TypeAlias
 
 import msgspec
@@ -17,7 +17,7 @@ from starlette.datastructures import FormData, Headers, QueryParams
 from starlette.responses import Response
 
 from stapes import wire
-from stapes.enrich import settle_speakers
+from stapes.enrich import format_recording, settle_speakers
 from stapes.errors import StapesError
 from stapes.events import Done, Final, Output, Transcript
 from stapes.sessions.options import SessionOptions
@@ -25,6 +25,7 @@ from stapes.sessions.outbox import SessionEvent
 from stapes.sessions.refusals import TooLarge, close_code_of, status_of
 from stapes.sessions.service import Service
 from stapes.sessions.session import Session
+from stapes.text.subtitles import by_channel
 
 
 class Accept(Struct):
@@ -75,13 +76,21 @@ class Send(Struct):
     message: object
 
 
+class Reply(Struct):
+    """Sends the whole HTTP reply. A long recording's takes a while, so another thread makes it."""
+
+    make: Callable[[], Response]
+
+
 class Close(Struct):
     code: int = 1000
     reason: str = ""
     wait: float = 0.0  # seconds in which the client may close first
 
 
-Command: TypeAlias = Accept | Open | Audio | Flush | Sync | Save | Configure | End | Send | Close
+Command: TypeAlias = (
+    Accept | Open | Audio | Flush | Sync | Save | Configure | End | Send | Reply | Close
+)
 Commands: TypeAlias = Generator[Command, Any, None]
 
 
@@ -163,6 +172,8 @@ class Dialect:
 class UploadDialect(Dialect):
     """A whole recording, as the body or the file of a form, with one reply."""
 
+    is_streamed = False  # whether the reply gives each final as it comes
+
     def read_request(self) -> Open:
         raise NotImplementedError
 
@@ -173,7 +184,13 @@ class UploadDialect(Dialect):
     def connected(self) -> Commands:
         self._finals: list[Final] = []
         self._outputs: dict[int, list[Any]] = {}
-        self.session: Session = yield self.read_request()
+        request = self.read_request()
+        stream = request.options.stream
+        # Punctuation is better with the whole recording in view.
+        self._formats = stream.format and not self.is_streamed
+        if self._formats:
+            request.options = replace(request.options, stream=stream.updated(format=False))
+        self.session: Session = yield request
 
     def receive(self, message: str | bytes) -> Commands:
         assert isinstance(message, bytes)
@@ -189,13 +206,19 @@ class UploadDialect(Dialect):
         elif isinstance(event, Output):
             self._outputs.setdefault(channel, []).append(event.values)
         elif isinstance(event, Done):
-            if self._finals and self.session.streams[0].options.speakers:
-                self._settle_speakers()
-            if self.session.channels > 1:
-                self._finals.sort(key=lambda final: (final.start, final.channel))
-            columns = [np.concatenate(self._outputs[each]) for each in sorted(self._outputs)]
-            outputs = np.concatenate(columns, axis=1) if columns else None
-            yield Send(self.response(Transcript(event.duration, tuple(self._finals), outputs)))
+            yield Reply(lambda: self.response(self._transcript(event.duration)))
+
+    def _transcript(self, duration: float) -> Transcript:
+        if self._finals and self.session.streams[0].options.speakers:
+            self._settle_speakers()
+        if self._formats and self.session.model.recognizer.takes_formatting:
+            channels = by_channel(self._finals)
+            self._finals = [final for finals in channels for final in format_recording(finals)]
+        if self.session.channels > 1:
+            self._finals.sort(key=lambda final: (final.start, final.channel))
+        columns = [np.concatenate(self._outputs[each]) for each in sorted(self._outputs)]
+        outputs = np.concatenate(columns, axis=1) if columns else None
+        return Transcript(duration, tuple(self._finals), outputs)
 
     def _settle_speakers(self) -> None:
         english, heard = self.session.model.recognizer.takes_formatting, self._finals

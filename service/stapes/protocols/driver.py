@@ -23,6 +23,7 @@ from stapes.protocols.dialect import (
     End,
     Flush,
     Open,
+    Reply,
     Save,
     Send,
     Sync,
@@ -193,6 +194,8 @@ class Driver:
             for command in messages(*news):
                 if isinstance(command, Sync):
                     session.receive_sync()
+                elif isinstance(command, Reply):
+                    await self._send(Send(await asyncio.to_thread(command.make)))
                 else:
                     await self._send(command)
 

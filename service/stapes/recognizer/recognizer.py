@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from stapes.audio.signatures import is_container
 from stapes.bundle import Bundle
-from stapes.enrich import chain_for, settle_speakers
+from stapes.enrich import chain_for, format_recording, settle_speakers
 from stapes.errors import OptionError, SnapshotError
 from stapes.events import Event, Final, Output, Transcript
 from stapes.recognizer.models import find_model, takes_formatting, twin_precision
@@ -207,6 +207,7 @@ class Recognizer:
     def _transcribe_pieces(self, pieces: Iterable[Audio], options: StreamOptions) -> Transcript:
         refiner = self.refiner if self.refiner and self.refiner.wanted(options) else None
         options = options.updated(keep_audio=True) if refiner else options
+        formats, options = options.format and self.takes_formatting, options.updated(format=False)
         stream = self.stream(options, whole_file=True, partials=False, progress=False)
         for warning in stream.warnings:
             _log.warning("%s", warning)
@@ -218,7 +219,9 @@ class Recognizer:
             finals = [event for event in events if isinstance(event, Final)]
             if options.speakers:
                 finals = list(settle_speakers(finals, options, english=self.takes_formatting))
-            return Transcript(stream.duration, tuple(finals))
+            return Transcript(
+                stream.duration, tuple(format_recording(finals) if formats else finals)
+            )
         none = np.zeros((0, self.bundle.manifest.output_size), np.float32)
         outputs = [event.values for event in events if isinstance(event, Output)]
         return Transcript(stream.duration, outputs=np.concatenate([none, *outputs]))

@@ -38,7 +38,8 @@ class StreamOptions:
     partial_words: bool = False
     progress: bool = False
     speech_events: bool = False
-    format: bool = False  # capitals, full stops and digits in finals
+    format: bool = False  # punctuation, capitals and digits in finals
+    fillers: bool = True  # False leaves "um" and "uh" out of finals
     refine: bool | None = None  # None takes the second pass wherever one is loaded
     keep_audio: bool = False  # each final carries its audio
     speakers: bool | int = False  # label who spoke: how many there are, or True to find that out

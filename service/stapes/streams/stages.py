@@ -1,5 +1,6 @@
 """The chain of stages that a stream's finals pass through. `stapes.enrich` has the stages."""
 
+from collections.abc import Callable
 from typing import Any, Protocol
 
 from stapes.events import Final, with_speaker
@@ -23,12 +24,20 @@ class Splitter(Protocol):
 
 
 class Chain:
-    def __init__(self, *stages: Stage, splitter: Splitter | None = None) -> None:
-        self._stages, self._splitter = stages, splitter
+    def __init__(
+        self,
+        *stages: Stage,
+        sieve: Callable[[Final], Final | None] | None = None,
+        splitter: Splitter | None = None,
+    ) -> None:
+        """A `sieve` comes first. It takes words out of a final, and gives None if none are left."""
+        self._stages, self._sieve, self._splitter = stages, sieve, splitter
         self._remembering: list[Stage | Splitter] = [*stages, *filter(None, [splitter])]
 
     def finals(self, final: Final) -> list[Final]:
-        return list(map(self.rewrite, self._splitter.split(final) if self._splitter else [final]))
+        if not (kept := self._sieve(final) if self._sieve else final):
+            return []
+        return list(map(self.rewrite, self._splitter.split(kept) if self._splitter else [kept]))
 
     def rewrite(self, final: Final) -> Final:
         for stage in self._stages:

@@ -194,7 +194,7 @@ class Utterances:
             events.append(SpeechEnd(words[-1].end if words else silent_from, processed))
         if not words:
             return
-        self._may_repeat, self._shown = False, ""
+        self._may_repeat = False
         text = join_words(word.word for word in words)
         final = Final(
             text,
@@ -209,7 +209,9 @@ class Utterances:
         if self._input.keep_from != NEVER:
             clip = self._input.cut_clip(self._cut_time(final))
             final = replace(final, audio=replace(clip, **self._new_lists))
-        events += self._chain.finals(final)
+        if finals := self._chain.finals(final):
+            self._shown = ""
+            events += finals
 
     def _readings(self, text: str, decision: Decision, repeated: int) -> tuple[Alternative, ...]:
         readings = without_first_words(decision.alternatives, repeated)

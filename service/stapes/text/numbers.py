@@ -71,7 +71,8 @@ def _replaced(spoken: Sequence[Word], text: str) -> list[Word]:
     head, _, tail = text.partition(" ")
     if tail and len(spoken) > 1:
         return _replaced(spoken[:-1], head) + _replaced(spoken[-1:], tail)
-    return [Word(text, spoken[0].start, spoken[-1].end, min(word.confidence for word in spoken))]
+    confidence = min(word.confidence for word in spoken)
+    return [replace(spoken[0], word=text, end=spoken[-1].end, confidence=confidence)]
 
 
 class _Sentence:

@@ -8,14 +8,15 @@ from dataclasses import dataclass, replace
 from itertools import chain, pairwise
 
 from stapes.events import Final, Word, join_words
-from stapes.text.formatting import ends_sentence, format_finals
+from stapes.text.formatting import ends_sentence
 from stapes.text.voices import voice_name
 
 LINE_LENGTH = 42
 LONGEST_CUE, SHORTEST_CUE = 7.0, 1.0
 CHARACTERS_PER_SECOND = 17
 _LINGER = 0.3
-_BREAKING_PAUSE = 1.0
+_BREAKING_PAUSE, _BREAKING_HESITATION = 1.0, 2.0  # after a sentence, and within one
+_MOST_JOINED_WORDS = 100
 
 
 @dataclass(frozen=True)
@@ -27,14 +28,12 @@ class Cue:
     speaker: int | None = None
 
 
-def to_srt(finals: Iterable[Final], *, format: bool = True) -> str:
-    channels = _by_channel(format_finals(finals) if format else finals)
-    return "".join(srt_blocks(channels))
+def to_srt(finals: Iterable[Final]) -> str:
+    return "".join(srt_blocks(by_channel(finals)))
 
 
-def to_vtt(finals: Iterable[Final], *, format: bool = True) -> str:
-    channels = _by_channel(format_finals(finals) if format else finals)
-    return "".join(vtt_blocks(channels))
+def to_vtt(finals: Iterable[Final]) -> str:
+    return "".join(vtt_blocks(by_channel(finals)))
 
 
 def srt_blocks(channels: Sequence[Iterable[Final]]) -> Iterator[str]:
@@ -60,7 +59,7 @@ def make_cues(channels: Sequence[Iterable[Final]]) -> Iterator[Cue]:
     timed = [
         _held_for_reading(
             Cue(words[0].start, words[-1].end, _lines(words), final.channel, final.speaker)
-            for final in finals
+            for final in _whole_sentences(finals)
             for words in _readable_parts(final.words)
         )
         for finals in channels
@@ -68,11 +67,34 @@ def make_cues(channels: Sequence[Iterable[Final]]) -> Iterator[Cue]:
     return heapq.merge(*timed, key=lambda cue: cue.start)
 
 
-def _by_channel(finals: Iterable[Final]) -> list[list[Final]]:
+def by_channel(finals: Iterable[Final]) -> list[list[Final]]:
     channels: dict[int, list[Final]] = {}
     for final in finals:
         channels.setdefault(final.channel, []).append(final)
     return list(channels.values())
+
+
+def _whole_sentences(finals: Iterable[Final]) -> Iterator[Final]:
+    """Joins the finals that a hesitation split, so that "and" gets no cue of its own."""
+    held, has_sentences = None, False
+    for final in finals:
+        has_sentences = has_sentences or final.text != final.text.lower()
+        if held and has_sentences and _goes_on(held, final):
+            final = replace(final, words=held.words + final.words)
+        elif held:
+            yield held
+        held = final
+    if held:
+        yield held
+
+
+def _goes_on(first: Final, second: Final) -> bool:
+    return (
+        first.speaker == second.speaker
+        and len(first.words) < _MOST_JOINED_WORDS
+        and not ends_sentence(first.text)
+        and 0 <= second.start - first.end < _BREAKING_HESITATION
+    )
 
 
 def _readable_parts(words: Sequence[Word]) -> Iterator[Sequence[Word]]:
@@ -82,7 +104,10 @@ def _readable_parts(words: Sequence[Word]) -> Iterator[Sequence[Word]]:
     gaps = [after.start - before.end for before, after in pairwise(words)]
     if not gaps or (
         words[-1].end - words[0].start <= LONGEST_CUE
-        and max(gaps) < _BREAKING_PAUSE
+        and all(
+            gap < (_BREAKING_PAUSE if ends_sentence(word.word) else _BREAKING_HESITATION)
+            for word, gap in zip(words, gaps, strict=False)
+        )
         and max(map(len, _lines(words))) <= LINE_LENGTH
     ):
         yield words

@@ -95,6 +95,7 @@ def read_query(pairs: Iterable[tuple[str, str]], service: Service, *, live: bool
         speech_events=live,
         refine=query.switch("refine") if "refine" in query.left else None,
         format=smart or punctuate or numerals or paragraphs,
+        fillers=query.switch("filler_words") if "filler_words" in query.left else True,
         # Naming one of Deepgram's models for it also turns it on.
         speakers=query.switch("diarize") | (query.text("diarize_model") not in ("", "false")),
     )

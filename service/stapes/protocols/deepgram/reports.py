@@ -24,7 +24,7 @@ from stapes.protocols.deepgram.options import Listening
 from stapes.sessions.models import Model
 from stapes.sessions.outbox import SessionEvent
 from stapes.sessions.session import Session
-from stapes.text.formatting import ends_sentence, format_words
+from stapes.text.formatting import ends_sentence, written_words
 
 Message: TypeAlias = dict[str, Any]
 
@@ -115,8 +115,7 @@ class LiveReport(Report):
                 words: Sequence[Word] = event.words
                 recognizer = self.session.model.recognizer
                 if self.asked.options.stream.format and recognizer.takes_formatting:
-                    continues = self._mid_sentence[channel]
-                    words = format_words(words, mid_sentence=continues, close=False)
+                    words = written_words(words, opens=not self._mid_sentence[channel])
                 yield self._results(channel, [self.reading(words)], event.processed)
             case Final():
                 yield self._final(channel, event)

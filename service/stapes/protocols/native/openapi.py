@@ -26,7 +26,8 @@ OPTIONS: dict[str, tuple[dict[str, Any], str]] = {
     "alternatives": (_WHOLE, "How many readings each final lists."),
     "endpoint_ms": (_WHOLE, "The pause that ends an utterance; 0 means that none does."),
     "max_utterance_ms": (_WHOLE, "Past this, the settled words go out as a final."),
-    "format": (_SWITCH, "Capitals, full stops and digits."),
+    "format": (_SWITCH, "Punctuation, capitals and digits."),
+    "fillers": (_SWITCH, "False leaves `um` and `uh` out of finals, as subtitles do by default."),
     "speakers": (
         {"oneOf": [_SWITCH, _WHOLE]},
         "Label who spoke: how many speakers there are, or true to find that out.",

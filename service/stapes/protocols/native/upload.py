@@ -47,8 +47,12 @@ class NativeUpload(UploadDialect):
             raise OptionError(f"response_format must be one of {', '.join(_RESPONSE_FORMATS)}")
         given = dict(others)
         options = read_options(others if "encoding" in given else [*others, ("encoding", "auto")])
-        self._formats_subtitles = options.stream.format or "format" not in given
         stream = options.stream.updated(partials=False, progress=False)
+        if self._format in ("srt", "vtt"):
+            stream = stream.updated(
+                format=stream.format or "format" not in given,
+                fillers=stream.fillers and "fillers" in given,
+            )
         return Open(replace(options, stream=stream, live=False, resumable=False), file)
 
     def response(self, transcript: Transcript) -> Response:
@@ -63,9 +67,7 @@ class NativeUpload(UploadDialect):
                 text = "".join(turn_lines(transcript.utterances, self.session.channels > 1))
             return PlainTextResponse(text, headers=headers)
         write, kind = (to_srt, "text/plain") if self._format == "srt" else (to_vtt, "text/vtt")
-        formats = self._formats_subtitles and self.session.model.recognizer.takes_formatting
-        text = write(transcript.utterances, format=formats)
-        return Response(text, headers=headers, media_type=kind)
+        return Response(write(transcript.utterances), headers=headers, media_type=kind)
 
     def _transcription(self, transcript: Transcript) -> wire.Transcription:
         session, apart = self.session, self.session.options.split_channels

@@ -82,15 +82,16 @@ class Transcriptions(OpenAiDialect, UploadDialect):
         if granularities and self._format != "verbose_json":
             warnings.append("timestamp_granularities needs response_format=verbose_json")
         self._granularities = granularities or {"segment"}
-        self._is_streamed, self._deltas = (
+        self.is_streamed, self._deltas = (
             typed("stream", take("stream", "false"), bool),
             list[str](),
         )
-        if self._is_streamed and self._format not in ("json", "text"):
+        if self.is_streamed and self._format not in ("json", "text"):
             raise OptionError("stream=true needs the response_format json or text")
 
         hotwords, refine = fields.pop("keywords", []), compatibility.refine(self.request)
         stream = StreamOptions(hotwords=hotwords, format=True, partials=False, refine=refine)
+        stream = stream.updated(fillers=self._format not in ("srt", "vtt"))
         if pause := take(name := "chunking_strategy[silence_duration_ms]", ""):
             asked = typed(name, pause, int)
             stream = stream.updated(endpoint_ms=compatibility.pause_ms(name, asked, warnings))
@@ -112,7 +113,7 @@ class Transcriptions(OpenAiDialect, UploadDialect):
         return Open(options, file.file)
 
     def messages(self, channel: int, event: SessionEvent) -> Commands:
-        if not self._is_streamed:
+        if not self.is_streamed:
             yield from super().messages(channel, event)
         elif isinstance(event, Final | Done):
             # The status waits for the first event, so that an unreadable file is still a 400.
@@ -138,9 +139,7 @@ class Transcriptions(OpenAiDialect, UploadDialect):
                 return PlainTextResponse(transcript.text + "\n", headers=headers)
             case "srt" | "vtt":
                 write = to_srt if self._format == "srt" else to_vtt
-                formats = self.session.model.recognizer.takes_formatting
-                text = write(transcript.utterances, format=formats)
-                return PlainTextResponse(text, headers=headers)
+                return PlainTextResponse(write(transcript.utterances), headers=headers)
         body: dict[str, Any] = {"text": transcript.text, "usage": usage(transcript.duration)}
         if self._format == "verbose_json":
             language = self.session.model.language

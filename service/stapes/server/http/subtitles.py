@@ -46,4 +46,4 @@ def _write(body: bytearray, format: str) -> str:
         words = tuple(Word(word.word, word.start, word.end, 1.0) for word in utterance)
         text, end = join_words(word.word for word in words), words[-1].end
         finals.append(Final(text, words[0].start, end, end, words))
-    return (to_srt if format == "srt" else to_vtt)(finals, format=False)
+    return (to_srt if format == "srt" else to_vtt)(finals)
