@@ -22,6 +22,8 @@ class Matrix:
 class Products:
     """Exact, on NumPy arrays or PyTorch tensors."""
 
+    takes_bfloat16 = False  # as rows, besides float32
+
     def matrix(self, weight: Array) -> Matrix:
         return Matrix(weight)
 

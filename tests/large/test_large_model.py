@@ -1,5 +1,6 @@
 """`stapes-en-large`, put together from the real whisper-base, which is downloaded once."""
 
+import json
 import os
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 
 from stapes import Done, Engine, Recognizer
+from stapes.cli import main
 from stapes.errors import ModelError
 from stapes.recognizer import large
 from stapes.text.scoring import score
@@ -67,6 +69,16 @@ def test_a_folder_gives_the_same_model_as_the_hub(model, weights, tmp_path, monk
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     again = Recognizer(f"{large.NAME}:{weights.parent}", threads=1).bundle
     assert again.folder.is_relative_to(tmp_path) and again.fingerprint == model.bundle.fingerprint
+
+
+def test_english_training_starts_from_this_model(model, weights, sample_path, tmp_path):
+    (manifest := tmp_path / "one.jsonl").write_text(
+        json.dumps({"path": str(sample_path), "text": "he was not"})
+    )
+    command = ["train", manifest, "--encoder", weights.parent, "--no-training"]
+    assert main([*map(str, command), "--output", str(tmp_path)]) == 0
+    heard = Recognizer(tmp_path / "model", threads=1).transcribe(sample_path)
+    assert heard.words == model.transcribe(sample_path).words
 
 
 def test_other_weights_are_refused(tmp_path, monkeypatch):

@@ -19,6 +19,7 @@ from stapes_models.pretrained.rows import FASTEST, LENGTHS, Rows
 from stapes_models.pretrained.speech import Clip
 from stapes_models.products import EXACT
 from stapes_models.reference import run_stack
+from stapes_models.training.bfloat16 import Bfloat16Products
 
 TOKENS = ["<blank>", "a", "a_"]
 
@@ -90,6 +91,23 @@ def test_gradients_match_differences(arrays):
                 ends.append((encoder(features)[-1] * weights).sum())
             slope = (ends[0] - ends[1]) / 0.02
             assert slope.item() == pytest.approx(parameter.grad.norm().item(), rel=0.02), name
+
+
+def test_bfloat16_gives_nearly_the_same_gradients(arrays, tmp_path):
+    torch.manual_seed(2)
+    features, weights, gradients, start = torch.randn(2, 320, 80), torch.randn(80, 2, 3), [], None
+    for products in EXACT, Bfloat16Products(EXACT):
+        encoder, schedule = StreamingEncoder(arrays, products), trainer.Schedule(1, 1, 1)
+        run = trainer.Trainer(encoder, TOKENS, products, schedule, tmp_path / "none", print, start)
+        if start is None:
+            disturb(encoder), disturb(run.head)
+            start = run.changes()
+        outputs = run.head.eval()(run.head.standardised(encoder(features)[-1]), products)
+        (outputs * weights).sum().backward()
+        parts = *encoder.blocks, run.head
+        gradients.append([torch.cat([p.grad.flatten() for p in x.parameters()]) for x in parts])
+    for exact, rounded in zip(*gradients, strict=True):
+        assert 0 < (rounded - exact).norm() < 0.1 * exact.norm()
 
 
 def test_the_bundle_computes_what_was_trained(arrays, sample_audio, tmp_path):

@@ -54,8 +54,9 @@ class Distillation(nn.Module):
         whole, masked = encoder.embed(features, True), encoder.embed(features, False)
         for depth, block in enumerate(encoder.blocks):
             assert isinstance(block, Block)
-            _balance(block, block.expanded(whole[:6], True)[1])
-            wanted, got = by_head(block.project(whole, True)), by_head(block.project(masked, False))
+            _balance(block, block.expanded(whole[:6], True)[1].float())
+            wanted = by_head(block.project(whole, True)).float()
+            got = by_head(block.project(masked, False)).float()
             offsets = (wanted - got)[1:, :, :, _WINDOW].mean(dim=1)
             block.attention.offsets[:, :, MEMORIES:] = offsets
             for memory in range(MEMORIES):

@@ -38,10 +38,12 @@ class Adapted(nn.Module):
 
     def forward(self, x: Tensor, original: bool) -> Tensor:
         rows = x.flatten(0, -2)
+        rows = rows.bfloat16() if self._products.takes_bfloat16 else rows
         if original:
             y = self.matrix.apply(rows, self.frozen_bias)
         else:
-            y = _Adapted.apply(self, rows, self.down, self.up, self.frozen_bias + self.bias)  # type: ignore[no-untyped-call]
+            learnt = (p.to(rows.dtype) for p in (self.down, self.up, self.frozen_bias + self.bias))
+            y = _Adapted.apply(self, rows, *learnt)  # type: ignore[no-untyped-call]
         return y.unflatten(0, x.shape[:-1])  # type: ignore[no-any-return]
 
 
@@ -77,7 +79,7 @@ class ChunkedAttention(nn.Module):
         rows, frames, _ = projected.shape
         chunks = frames // CHUNK
         parts = projected.view(rows, chunks, CHUNK, 3, -1, HEAD_WIDTH).permute(3, 0, 1, 4, 2, 5)
-        queries, keys, values = _Windows.apply(parts, self.offsets)  # type: ignore[no-untyped-call]
+        queries, keys, values = _Windows.apply(parts, self.offsets.to(parts.dtype))  # type: ignore[no-untyped-call]
         places = torch.arange(SPAN, device=projected.device)
         by_distance = self.distance_scores[:, places - places[:CHUNK, None] + CHUNK - 1]
         before_start = (
@@ -85,7 +87,7 @@ class ChunkedAttention(nn.Module):
         )
         table = torch.cat([self.memory_scores[:, None].expand(-1, CHUNK, -1), by_distance], dim=-1)
         mask = functional.pad(MASKED * before_start, (MEMORIES, 0))[:, None, None]
-        scores = (queries @ keys.mT).add_(table).add_(mask)
+        scores = (queries @ keys.mT).add_(table.to(parts.dtype)).add_(mask.to(parts.dtype))
         mixed: Tensor = scores.softmax(dim=-1) @ values
         return mixed.transpose(2, 3).reshape(rows, frames, -1)
 
@@ -118,7 +120,8 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor, original: bool) -> Tensor:
         x, hidden = self.expanded(x, original)
-        return x + self.contract(hidden.mul_(self.balance), original)  # type: ignore[no-any-return]
+        hidden = hidden.mul_(self.balance.to(hidden.dtype))
+        return x + self.contract(hidden, original)  # type: ignore[no-any-return]
 
     def expanded(self, x: Tensor, original: bool) -> tuple[Tensor, Tensor]:
         """The values after attention, and the feed-forward layer's hidden units."""

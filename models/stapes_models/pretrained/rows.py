@@ -18,7 +18,7 @@ from stapes_models.pretrained.whisper import CHUNK_SAMPLES, RATE
 LENGTHS = CHUNK_SAMPLES * np.array([2, 3, 4, 5, 6, 8, 10, 12, 15, 18, 22, 27, 33, 40, 48])
 LONGEST_SECONDS = 40
 SLOWEST, FASTEST = 0.9, 1.25
-BATCH_SECONDS = 14
+BATCH_SECONDS = 20
 NON_SPEECH_CHANCE = 0.025
 # Replaying only the newer rows evens out how often each is heard, and follows the encoder.
 REPLAYED_SHARE = 0.6

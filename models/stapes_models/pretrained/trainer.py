@@ -2,7 +2,7 @@
 
 import pickle
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -60,7 +60,10 @@ class Progress:
 
 
 class Trainer:
-    """Resumes from `path` if it is there, and saves to it every minute."""
+    """Resumes from `path` if it is there, and saves to it every minute.
+
+    `start` has the `changes` of an earlier run, or just the encoder's.
+    """
 
     def __init__(
         self,
@@ -70,8 +73,12 @@ class Trainer:
         schedule: Schedule,
         path: Path,
         report: Callable[[str], None],
+        start: Mapping[str, Weights] | None = None,
     ) -> None:
         self.encoder, self.head = encoder, Head(encoder.width, len(tokens)).to(encoder.device)
+        self._learnt = nn.ModuleDict({"encoder": self.encoder, "head": self.head})
+        arrays = {name: torch.tensor(array) for name, array in (start or {}).items()}
+        self._head_is_new = bool(self._learnt.load_state_dict(arrays, strict=False).missing_keys)
         self._distillation = distillation.Distillation(encoder).to(encoder.device)
         self._tokens, self._products, self._schedule = list(tokens), products, schedule
         self._path, self._report = path, report
@@ -86,8 +93,9 @@ class Trainer:
 
     def changes(self) -> dict[str, Weights]:
         """All that was learnt, for `merging.merged_stack`."""
-        both = nn.ModuleDict({"encoder": self.encoder, "head": self.head})
-        return {name: value.cpu().half().numpy() for name, value in both.state_dict().items()}
+        return {
+            name: array.cpu().half().numpy() for name, array in self._learnt.state_dict().items()
+        }
 
     def distil(self, speech: Sequence[Sequence[Clip]], noises: Sequence[Clip]) -> None:
         progress, seconds = self._distilled, 60 * self._schedule.distil_minutes
@@ -116,7 +124,7 @@ class Trainer:
         progress, schedule, device = self._trained, self._schedule, self.encoder.device
         rows = Rows(examples, Acoustics(random := self._random(progress), noises))
         rows.epochs, batches, replay = progress.epochs, rows.batches(), Replay(random)
-        if not progress.steps:
+        if self._head_is_new and not progress.steps:
             with torch.no_grad():
                 sample = [self._encoded(next(batches)).flatten(0, 1) for _ in range(8)]
             self.head.calibrate(torch.cat(sample)[None])

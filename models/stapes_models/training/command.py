@@ -14,6 +14,7 @@ import torch
 from stapes_models.network import Network, Shape
 from stapes_models.products import EXACT, Products
 from stapes_models.training import checkpoint
+from stapes_models.training.bfloat16 import Bfloat16Products
 from stapes_models.training.dataset import DataError, Dataset
 from stapes_models.training.int8 import Int8Products
 from stapes_models.training.model import Model
@@ -45,9 +46,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--threads", type=positive(int))
     add(
         "--precision",
-        choices=("auto", "int8", "float32"),
+        choices=("auto", "int8", "bfloat16", "float32"),
         default="auto",
-        help="of the products; auto: int8 on one or two CPU threads",
+        help="of the products; auto: int8 on one or two CPU threads; bfloat16: for CPUs with AMX",
     )
     shape = parser.add_argument_group("the size of a new network")
     shape.add_argument("--width", type=positive(int), default=Shape.width)
@@ -69,7 +70,8 @@ class Run:
                     f"prepare it with --tokens-of {options.data[0]}"
                 )
         device, products = set_up(options)
-        kind = "bfloat16" if device == "cuda" else "float32" if products is EXACT else "int8"
+        rounds = device == "cuda" or products.takes_bfloat16
+        kind = "bfloat16" if rounds else "float32" if products is EXACT else "int8"
         where = f"{device}, in {kind}"
         schedule = Schedule(
             options.epochs,
@@ -137,6 +139,8 @@ def _workers(device: str, threads: int | None) -> int:
 
 def _products(precision: str, device: str) -> Products:
     """The int8 products use one core, so PyTorch's own overtake them on many."""
+    if precision == "bfloat16":
+        return Bfloat16Products(_products("auto", device))
     suits = device == "cpu" and torch.get_num_threads() <= 2
     if precision == "float32" or (precision == "auto" and not suits):
         return EXACT

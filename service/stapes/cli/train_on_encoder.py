@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-import torch
 from tqdm import tqdm
 
 from stapes.batch.manifests import Recording, read_manifest
@@ -59,12 +58,14 @@ def train(options: argparse.Namespace) -> Bundle:
 
     device, products = command.set_up(options)
     encoder = StreamingEncoder(arrays, products, device)
-    minutes = options.distil_minutes or DISTIL_MINUTES
+    minutes, start, settings = options.distil_minutes or DISTIL_MINUTES, {}, {}
     if not options.distil_minutes and checksum(weights) == large.ENCODER_SHA256:
-        shipped, minutes = read_weights(large.CHANGES), 0
-        encoder.load_state_dict(
-            {name: torch.tensor(shipped[f"encoder.{name}"]) for name in encoder.state_dict()}
-        )
+        minutes, start = 0, dict(read_weights(large.CHANGES))
+        if list(tokens) == list(Bundle.load().tokens):
+            settings = large.inherited_settings()
+        else:
+            start = {name: array for name, array in start.items() if name.startswith("encoder.")}
+    settings |= {name: value for name in ("licence", "language") if (value := vars(options)[name])}
     schedule = Schedule(
         options.epochs,
         options.minutes,
@@ -75,7 +76,7 @@ def train(options: argparse.Namespace) -> Bundle:
         options.seed,
     )
     checkpoint = options.output / "encoder-checkpoint.pt"
-    trainer = Trainer(encoder, tokens, products, schedule, checkpoint, command.report)
+    trainer = Trainer(encoder, tokens, products, schedule, checkpoint, command.report, start)
     if not options.no_training:
         trainer.distil(voices, noises)
         trainer.train(examples, noises, dev)
@@ -87,8 +88,7 @@ def train(options: argparse.Namespace) -> Bundle:
         options.output / "model",
         tokens=tokens,
         name=options.name or options.output.resolve().name,
-        licence=options.licence,
-        language=options.language,
+        **settings,
     )
 
 

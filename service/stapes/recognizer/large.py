@@ -8,6 +8,7 @@ import hashlib
 import json
 import sys
 from pathlib import Path
+from typing import Any
 
 from stapes.bundle import Bundle
 from stapes.bundle.folder import EMBEDDED, MANIFEST, checksum
@@ -54,18 +55,26 @@ def large_model(cache: Path, encoder: str = "") -> Path:
             read_weights(CHANGES),
             folder,
             tokens=embedded.tokens,
-            search=json.loads(SEARCH.read_bytes()),
             name=NAME,
-            licence=embedded.manifest.licence,
-            language="en",
-            extra_files={NOTICE.name: NOTICE}
-            | {name: embedded.path(name) for name in LANGUAGE_FILES},
+            **inherited_settings(),
         )
     except OSError as error:
         raise ModelError(
             f"cannot write to {cache}: {error.strerror}; set XDG_CACHE_HOME"
         ) from error
     return folder
+
+
+def inherited_settings() -> dict[str, Any]:
+    """What this model, or one fine-tuned from it, has besides its weights and tokens."""
+    embedded = Bundle.load(None)
+    language_files = {name: embedded.path(name) for name in LANGUAGE_FILES}
+    return {
+        "search": json.loads(SEARCH.read_bytes()),
+        "licence": embedded.manifest.licence,
+        "language": "en",
+        "extra_files": {NOTICE.name: NOTICE} | language_files,
+    }
 
 
 def _say(line: str) -> None:
