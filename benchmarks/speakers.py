@@ -2,8 +2,8 @@
 
 Beside a recording lies its transcript, `.txt`, with a line such as `D: words` for each turn, or
 its turns' times, `.rttm`. With a transcript, correctly heard words are counted. With times, words
-whose middle lies in just one speaker's turn are. A manifest, `.jsonl`, stands for one recording of
-each of its speakers, made of all their entries.
+whose middle lies in just one speaker's turn are. A LibriSpeech manifest, `.jsonl`, stands for one
+recording of each of its chapters or, with --by speaker, of all the chapters of each reader.
 """
 
 import argparse
@@ -26,10 +26,11 @@ from stapes.text.scoring import align
 Samples = NDArray[np.float32]
 
 
-def readers(manifest: Path) -> Iterator[Samples]:
+def readers(manifest: Path, by: str) -> Iterator[Samples]:
     parts = defaultdict(list)
     for entry in read_manifest(manifest):
-        parts[entry.speaker].append(entry.read())
+        chapter = entry.path.stem.rpartition("-")[0]
+        parts[chapter if by == "chapter" else entry.speaker].append(entry.read())
     return map(np.concatenate, parts.values())
 
 
@@ -41,10 +42,9 @@ def recognised(recognizer: Recognizer, samples: Samples) -> list[Final]:
 
 def labelled(finals: Sequence[Final], speakers: bool | int) -> tuple[list[Word], list[Word]]:
     """The words as a stream labels them, and as a file does. One recognition serves all counts."""
-    options = StreamOptions(speakers=speakers)
-    chain = chain_for(options)
+    chain = chain_for(StreamOptions(speakers=speakers))
     live = [part for final in finals for part in chain.finals(final)]
-    whole = settle_speakers(live, options)
+    whole = settle_speakers(live, speakers)
     return [w for final in live for w in final.words], [w for final in whole for w in final.words]
 
 
@@ -84,12 +84,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("recordings", type=Path, nargs="+")
     parser.add_argument("--model")
+    parser.add_argument("--by", choices=("chapter", "speaker"), default="chapter")
     arguments = parser.parse_args()
     recognizer = Recognizer(arguments.model, threads=1)
     labelled(recognised(recognizer, np.zeros(1, np.float32)), True)  # loads the network
     for path in arguments.recordings:
         if path.suffix == ".jsonl":
-            results = [labelled(recognised(recognizer, one), True) for one in readers(path)]
+            heard = (recognised(recognizer, one) for one in readers(path, arguments.by))
+            results = [labelled(finals, True) for finals in heard]
             for name, kind in zip(("live", "file"), zip(*results, strict=True), strict=True):
                 right = sum(right_words(words, ["reader"] * len(words)) for words in kind)
                 print(

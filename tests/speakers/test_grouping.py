@@ -49,7 +49,7 @@ def test_a_long_meeting(speakers):
     options = StreamOptions(speakers=speakers)
     live, _ = stream(options, [say((NAMES[n], 15)) for n in order])
     assert [final.speaker for final in live] == order
-    assert [final.speaker for final in settle_speakers(live, options)] == order
+    assert [final.speaker for final in settle_speakers(live, speakers)] == order
 
 
 def test_what_a_stream_remembers_is_bounded():
@@ -63,12 +63,11 @@ def test_what_a_stream_remembers_is_bounded():
 
 
 def test_a_file_mends_what_the_stream_could_not_know():
-    options = StreamOptions(speakers=True, format=True)
+    options = StreamOptions(speakers=True)
     live, _ = stream(options, [say(("ann", 12), ("|", 1), ("bob", 1)), say(("bob", 15))])
     assert [final.speaker for final in live] == [0, 1]
-    whole = list(settle_speakers(live, options))
+    whole = list(settle_speakers(live, True))
     assert [(final.speaker, len(final.words)) for final in whole] == [(0, 12), (1, 1), (1, 15)]
-    assert whole[0].text[-1] in ".?" and whole[1].text.startswith("Bob")
 
 
 def test_a_second_pass_keeps_the_speakers():
@@ -83,7 +82,7 @@ def test_a_second_pass_keeps_the_speakers():
         (True, {0}),
         (True, {1}),
     ]
-    words = [word for final in settle_speakers(refined, options) for word in final.words]
+    words = [word for final in settle_speakers(refined, True) for word in final.words]
     assert [word.word for word in words] == [word.word for f in refined for word in f.words]
     assert [key for key, _ in groupby((w.word[:3], w.speaker) for w in words)] == [
         ("Ann", 0),

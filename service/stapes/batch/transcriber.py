@@ -179,9 +179,8 @@ class _File:
             self._channels.append(_Channel(handle, notices, second_pass))
         self.result.channels = [channel.log for channel in self._channels]
         if settings.options.speakers:
-            english = self._owner.recognizer.takes_formatting
             self.result.relabel = functools.partial(
-                settle_speakers, options=settings.options, english=english
+                settle_speakers, count=settings.options.speakers
             )
 
     def _notify(self, inbox: deque[Notice], notices: list[Notice]) -> None:

@@ -209,8 +209,9 @@ class UploadDialect(Dialect):
             yield Reply(lambda: self.response(self._transcript(event.duration)))
 
     def _transcript(self, duration: float) -> Transcript:
-        if self._finals and self.session.streams[0].options.speakers:
-            self._settle_speakers()
+        if count := self.session.options.stream.speakers:
+            channels = by_channel(self._finals)
+            self._finals = [final for own in channels for final in settle_speakers(own, count)]
         if self._formats and self.session.model.recognizer.takes_formatting:
             channels = by_channel(self._finals)
             self._finals = [final for finals in channels for final in format_recording(finals)]
@@ -219,10 +220,3 @@ class UploadDialect(Dialect):
         columns = [np.concatenate(self._outputs[each]) for each in sorted(self._outputs)]
         outputs = np.concatenate(columns, axis=1) if columns else None
         return Transcript(duration, tuple(self._finals), outputs)
-
-    def _settle_speakers(self) -> None:
-        english, heard = self.session.model.recognizer.takes_formatting, self._finals
-        self._finals = []
-        for options in (stream.options for stream in self.session.streams):
-            own = [final for final in heard if final.channel == (options.channel or 0)]
-            self._finals += settle_speakers(own, options, english=english)

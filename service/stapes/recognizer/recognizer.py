@@ -218,7 +218,7 @@ class Recognizer:
         if self._pipeline.search:
             finals = [event for event in events if isinstance(event, Final)]
             if options.speakers:
-                finals = list(settle_speakers(finals, options, english=self.takes_formatting))
+                finals = list(settle_speakers(finals, options.speakers))
             return Transcript(
                 stream.duration, tuple(format_recording(finals) if formats else finals)
             )

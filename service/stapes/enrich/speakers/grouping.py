@@ -14,7 +14,7 @@ Groups: TypeAlias = NDArray[np.float32]
 
 # The cosine distance that one voice's groups may show: this much however long they are, and by
 # chance this much more for each, divided by its seconds.
-_DRIFT, _CHANCE = 0.15, 0.3
+_DRIFT, _CHANCE = 0.17, 0.3
 _SEEDS, _ROUNDS = 96, 4
 
 
