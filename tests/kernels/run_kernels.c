@@ -52,7 +52,7 @@ static size_t product(const InstructionSet *set, bool int8, Stored stored, size_
 }
 
 static void check_products(bool int8, Stored stored, float tolerance) {
-    EACH(inputs, 33, 70) EACH(outputs, 1, 49) EACH(count, 1, 2, 3, 4, 5, 6, 7, 8, 9, 19) {
+    EACH(inputs, 33, 70) EACH(outputs, 1, 49) EACH(count, 1, 2, 3, 4, 5, 6, 7, 8, 9, 19, 40) {
         size_t size = product(tested, int8, stored, inputs, outputs, count, count, actual);
         product(portable, int8, stored, inputs, outputs, count, count, expected);
         compare("product", actual, expected, size, tolerance);
@@ -80,6 +80,7 @@ int main(int argument_count, char **arguments) {
         if (argument_count == 2 && !strcmp(portable->name, arguments[1])) tested = portable;
     }
     if (!tested) return argument_count != 1;
+    tested->runs_here();  // AMX needs the permission that this asks for.
 
     for (size_t i = 0; i < MOST; i++) {
         weights[i] = (float)(rand() % 2001 - 1000) / 1000;
@@ -90,7 +91,7 @@ int main(int argument_count, char **arguments) {
     check_products(true, (Stored){.data = weights}, 0);
     check_products(false, (Stored){.data = weights}, 1e-4f);
     check_products(false, (Stored){.data = halves, .is_float16 = true}, 1e-4f);
-    for (ActivationKind kind = 0; kind < ACTIVATION_KINDS; kind++) EACH(size, 1, 8, 21) {
+    for (ActivationKind kind = 0; kind < ACTIVATION_KINDS; kind++) EACH(size, 1, 8, 16, 37) {
         elementwise(tested->floats, (Activation){kind, 0.3f, 0.7f}, size, actual);
         elementwise(portable->floats, (Activation){kind, 0.3f, 0.7f}, size, expected);
         compare("cell, norm and softmax", actual, expected, 8 * size, 1e-5f);

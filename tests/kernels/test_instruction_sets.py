@@ -79,6 +79,11 @@ def test_old_x86_processors_get_the_portable_kernels(tmp_path):
 @on_x86
 def test_detection_agrees_with_the_kernel():
     flags = set(Path("/proc/cpuinfo").read_text().split())
-    needs = {"avx512-vnni": "avx512_vnni", "avx-vnni": "avx_vnni", "avx2": "avx2"}
+    needs = {
+        "amx": "amx_int8",
+        "avx512-vnni": "avx512_vnni",
+        "avx-vnni": "avx_vnni",
+        "avx2": "avx2",
+    }
     expected = [name for name, flag in needs.items() if flag in flags]
     assert instruction_sets() == (*expected, "portable")

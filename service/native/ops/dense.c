@@ -36,6 +36,7 @@ static void run_linear(const void *memory, Call *call) {
         for (size_t row = 0; row < size; row++) {
             matrix_prepare(matrix, (float *)x.data + (first + row) * matrix->inputs, rows, row);
         }
+        if (matrix->stride == matrix->outputs) products = y + first * matrix->outputs;  // no copy
         matrix_multiply(matrix, rows, size, products);
         for (size_t row = 0; row < size; row++) {
             call->floats->activate(layer->activation, products + row * matrix->stride,

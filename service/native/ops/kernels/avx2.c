@@ -18,7 +18,7 @@ INLINE Floats load_float16(const char *source) {
 #include "elementwise.h"
 #include "float_product.h"
 
-enum { TILE_ROWS = 4, INPUT_OFFSET = 0 };
+enum { TILE_ROWS = 4, TILE_PANELS = 1, INPUT_OFFSET = 0 };
 
 typedef struct {
     __m256i low, high;
@@ -43,5 +43,5 @@ const FloatKernels avx2_floats = {
     add_float16, softmax,
 };
 
-const InstructionSet avx2 = {"avx2", has_avx2, &avx2_floats, multiply_int8};
+const InstructionSet avx2 = {"avx2", has_avx2, &avx2_floats, multiply_int8, INT8_DEPTH};
 #endif

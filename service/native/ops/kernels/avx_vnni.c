@@ -6,7 +6,7 @@
 #include "vectors.h"
 #include "x86.h"
 
-enum { TILE_ROWS = 4, INPUT_OFFSET = 0 };
+enum { TILE_ROWS = 4, TILE_PANELS = 1, INPUT_OFFSET = 0 };
 
 typedef struct {
     __m256i low, high;
@@ -23,5 +23,7 @@ INLINE Ints add_dots(Ints sums, Inputs x, Ints low, Ints high) {
 
 #include "int8_product.h"
 
-const InstructionSet avx_vnni = {"avx-vnni", has_avx_vnni, &avx2_floats, multiply_int8};
+const InstructionSet avx_vnni = {
+    "avx-vnni", has_avx_vnni, &avx2_floats, multiply_int8, INT8_DEPTH,
+};
 #endif

@@ -1,5 +1,6 @@
 // Everything but the products. The including file defines multiply_add, minimum and maximum;
-// the last two give NaN when their second argument is NaN.
+// the last two give NaN when their second argument is NaN. With HAS_MASKS it also defines
+// load_first and store_first, for part of a vector.
 #pragma once
 
 #include <math.h>
@@ -26,14 +27,24 @@
 
 INLINE Floats load_padded(const float *source, size_t n, float padding) {
     if (n == LANES) return load(source);
+#ifdef HAS_MASKS
+    return load_first(source, n, splat(padding));
+#else
     Floats value = splat(padding);
     memcpy(&value, source, n * sizeof(float));
     return value;
+#endif
 }
 
 INLINE Floats load_some(const float *source, size_t n) { return load_padded(source, n, 0); }
 
 INLINE void store_some(float *target, size_t n, Floats value) {
+#ifdef HAS_MASKS
+    if (n < LANES) {
+        store_first(target, n, value);
+        return;
+    }
+#endif
     memcpy(target, &value, n * sizeof(float));
 }
 

@@ -2,7 +2,8 @@
 // also load_float16. Each output adds its terms in order of depth, whatever the tile's shape.
 #pragma once
 
-enum { TALL_ROWS = 6, TALL_VECTORS = 2, WIDE_VECTORS = 4 };
+// With 16 lanes come 32 registers, and two vectors are a whole panel.
+enum { TALL_ROWS = LANES < 16 ? 6 : 8, TALL_VECTORS = 2, WIDE_VECTORS = LANES < 16 ? 4 : 2 };
 
 INLINE Floats load_weights(const char *source, const size_t weight_bytes) {
 #ifdef HAS_FLOAT16
@@ -60,7 +61,8 @@ INLINE void float_rows(const Product *product, const char *weights, const size_t
 INLINE void float_panels(const Product *shared, const size_t weight_bytes) {
     const Product product = *shared;  // The compiler can see that no store changes a copy.
     const size_t count = product.row_count, passes = (count + TALL_ROWS - 1) / TALL_ROWS;
-    const size_t bytes = count <= 2 ? 8 * LANES : TALL_VECTORS * LANES * weight_bytes;
+    const size_t vectors = count <= 2 ? WIDE_VECTORS : TALL_VECTORS;
+    const size_t bytes = vectors * LANES * (vectors == WIDE_VECTORS ? 2 : weight_bytes);
     const size_t pace = (bytes + passes - 1) / passes, column_bytes = product.depth * weight_bytes;
     for (size_t turn = 0; turn * FLOAT_PANEL < product.columns; turn++) {
         const size_t column = panel_column(&product, FLOAT_PANEL, turn);
@@ -69,11 +71,9 @@ INLINE void float_panels(const Product *shared, const size_t weight_bytes) {
         size_t row = 0;
 #define ROWS(rows) float_rows(&product, weights, weight_bytes, row, rows, column, &ahead)
         for (; row + TALL_ROWS <= count; row += TALL_ROWS) ROWS(TALL_ROWS);
-        if (count - row == 5) ROWS(5);
-        if (count - row == 4) ROWS(4);
-        if (count - row == 3) ROWS(3);
-        if (count - row == 2) ROWS(2);
-        if (count - row == 1) ROWS(1);
+#define REST(rows) if (rows < TALL_ROWS && count - row == rows) ROWS(rows)
+        REST(1); REST(2); REST(3); REST(4); REST(5); REST(6); REST(7);
+#undef REST
 #undef ROWS
     }
 }

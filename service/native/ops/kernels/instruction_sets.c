@@ -1,10 +1,12 @@
 // Which instruction sets this build has, and whether the processor and the system support them.
+#define _DEFAULT_SOURCE
 #include "kernels.h"
 
-extern const InstructionSet portable, avx2, avx_vnni, avx512_vnni, neon_dot;
+extern const InstructionSet portable, avx2, avx_vnni, avx512_vnni, amx, neon_dot;
 
 const InstructionSet *const instruction_sets[MOST_INSTRUCTION_SETS + 1] = {
 #if defined(__x86_64__)
+    &amx,
     &avx512_vnni,
     &avx_vnni,
     &avx2,
@@ -16,10 +18,14 @@ const InstructionSet *const instruction_sets[MOST_INSTRUCTION_SETS + 1] = {
 
 #ifdef __x86_64__
 #include <cpuid.h>
+#ifdef __linux__
+#include <sys/syscall.h>
+#include <unistd.h>
+#endif
 
 #include "x86.h"
 
-enum { YMM_STATE = 0x06, ZMM_STATE = 0xe6 };
+enum { YMM_STATE = 0x06, ZMM_STATE = 0xe6, TILE_STATE = 0x60000 };
 
 typedef struct {
     unsigned eax, ebx, ecx, edx;
@@ -51,5 +57,17 @@ bool has_avx512_vnni(void) {
     Features extended = features(7, 0);
     return has_avx2() && system_saves(ZMM_STATE) && (extended.ebx & bit_AVX512F) &&
            (extended.ecx & bit_AVX512VNNI);
+}
+
+// Linux lets a process use the tiles only once it has asked, as they enlarge its signal frames.
+bool has_amx(void) {
+#ifdef __linux__
+    enum { TILES_AND_INT8 = 3 << 24, REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
+    return has_avx512_vnni() && system_saves(TILE_STATE) &&
+           (features(7, 0).edx & TILES_AND_INT8) == TILES_AND_INT8 &&
+           syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
+#else
+    return false;
+#endif
 }
 #endif

@@ -49,10 +49,11 @@ typedef struct {
 
 // Weights are packed in panels of adjacent columns, so that a product reads memory in order.
 // A float panel is [depth][FLOAT_PANEL]. An int8 panel is [depth / 4][INT8_PANEL][4], its depth
-// padded to a multiple of INT8_DEPTH.
+// padded to a multiple of INT8_DEPTH or more.
 enum { FLOAT_PANEL = 32, INT8_PANEL = 16, INT8_DEPTH = 8 };
 
-// An int8 row is its padded bytes, then this. A value is offset + scale * byte.
+// An int8 row is its padded bytes, then this, in one more unit of depth.
+// A value is offset + scale * byte.
 typedef struct {
     float scale, offset;
 } RowScale;
@@ -91,9 +92,10 @@ typedef struct {
     bool (*runs_here)(void);
     const FloatKernels *floats;
     ProductKernel *multiply_int8;
+    size_t int8_unit;  // an int8 product's depth, and the size of its rows, are multiples of this
 } InstructionSet;
 
-enum { MOST_INSTRUCTION_SETS = 4, CACHE_LINE = 64 };
+enum { MOST_INSTRUCTION_SETS = 5, CACHE_LINE = 64 };
 
 // What this build has: the fastest first, the portable one last, then null.
 extern const InstructionSet *const instruction_sets[MOST_INSTRUCTION_SETS + 1];

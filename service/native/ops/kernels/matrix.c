@@ -123,7 +123,7 @@ bool matrix_pack(Matrix *matrix, const InstructionSet *instructions, bool int8, 
     // Widening in the product is exact, and halves the memory that it waits for.
     const bool float16 = weights.is_float16 && floats->multiply_float16;
     const size_t weight_bytes = int8 ? 1 : float16 ? 2 : 4;
-    const size_t depth = int8 ? round_up(inputs, INT8_DEPTH) : inputs;
+    const size_t depth = int8 ? round_up(inputs, instructions->int8_unit) : inputs;
     *matrix = (Matrix){
         .instructions = instructions,
         .kernel = int8      ? instructions->multiply_int8
@@ -133,7 +133,7 @@ bool matrix_pack(Matrix *matrix, const InstructionSet *instructions, bool int8, 
         .outputs = outputs,
         .depth = depth,
         .stride = round_up(outputs, FLOAT_PANEL),
-        .row_bytes = int8 ? depth + sizeof(RowScale) : depth * sizeof(float),
+        .row_bytes = int8 ? depth + instructions->int8_unit : depth * sizeof(float),
     };
     const size_t bytes = matrix->stride * depth * weight_bytes;
     matrix->weights = (weights.is_brief ? weight_memory_take_briefly : weight_memory_take)(bytes);

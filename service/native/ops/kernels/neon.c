@@ -25,7 +25,7 @@ INLINE Floats load_float16(const char *source) {
 #include "float_product.h"
 
 // The dot product takes signed bytes on both sides.
-enum { TILE_ROWS = 4, INPUT_OFFSET = 128 };
+enum { TILE_ROWS = 4, TILE_PANELS = 1, INPUT_OFFSET = 128 };
 
 typedef int8x8_t Inputs;
 
@@ -55,5 +55,5 @@ static const FloatKernels floats = {
     add_float16, softmax,
 };
 
-const InstructionSet neon_dot = {"neon-dot", has_dot_product, &floats, multiply_int8};
+const InstructionSet neon_dot = {"neon-dot", has_dot_product, &floats, multiply_int8, INT8_DEPTH};
 #endif

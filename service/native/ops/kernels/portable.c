@@ -19,7 +19,7 @@ INLINE Floats maximum(Floats a, Floats b) {
 typedef int16_t Shorts __attribute__((vector_size(16)));
 typedef uint16_t UnsignedShorts __attribute__((vector_size(16)));
 
-enum { TILE_ROWS = 4, INPUT_OFFSET = 0 };
+enum { TILE_ROWS = 4, TILE_PANELS = 1, INPUT_OFFSET = 0 };
 
 typedef struct {
     UnsignedShorts low, high;
@@ -49,4 +49,4 @@ static const FloatKernels floats = {
     add_float16, softmax,
 };
 
-const InstructionSet portable = {"portable", always, &floats, multiply_int8};
+const InstructionSet portable = {"portable", always, &floats, multiply_int8, INT8_DEPTH};

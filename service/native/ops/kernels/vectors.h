@@ -7,7 +7,7 @@
 #include "kernels.h"
 
 #define INLINE static inline __attribute__((always_inline)) TARGET
-#define UNROLLED _Pragma("GCC unroll 8")
+#define UNROLLED _Pragma("GCC unroll 16")
 
 typedef float Floats __attribute__((vector_size(4 * LANES)));
 typedef int32_t Ints __attribute__((vector_size(4 * LANES)));
@@ -30,6 +30,12 @@ INLINE Ints load_repeated(const void *source) {
     int32_t value;
     memcpy(&value, source, sizeof value);
     return value + (Ints){0};
+}
+
+// From the exact sums of a row's bytes with some columns' bytes to their products.
+INLINE Floats dequantize(Ints sums, RowScale row, Floats column_sum, Floats column_scale) {
+    Floats sum = __builtin_convertvector(sums, Floats);
+    return (sum * row.scale + column_sum * row.offset) * column_scale;
 }
 
 // The first column of the panel that a product takes at this turn.
