@@ -50,6 +50,8 @@ void search_status(const Stream *stream, uint32_t status[3]) {
     status[2] = stream->hypotheses->text;
 }
 
+EXPORT void search_skip(Stream *stream, uint32_t frames) { stream->progress.frames += frames; }
+
 /* A link always comes after the one it follows, so one pass can close the gaps. */
 static bool collect_links(Stream *stream) {
     Progress *progress = &stream->progress;

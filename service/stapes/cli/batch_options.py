@@ -38,6 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         add(f"--{name}s", metavar="FILE", help=f"a file of {name}s, one a line", **repeated)
     add("--hotword-boost", metavar="X", type=float, default=1.0, help="their strength (default: 1)")
     add("--endpoint-ms", metavar="N", type=int, help="the pause that ends an utterance")
+    add("--keep-silence", action="store_true", help="run the network on silence too")
     add("--track", metavar="N", type=int, help="the sound track to read, counted from 0")
 
     add = parser.add_argument_group("headerless audio").add_argument
@@ -65,6 +66,7 @@ def settings_from(options: argparse.Namespace) -> Settings:
     given = {"endpoint_ms": options.endpoint_ms, **raw}
     stream = StreamOptions(
         hotwords=listed(options.hotword, options.hotwords),
+        skip_silence=False if options.keep_silence else None,
         hotword_boost=options.hotword_boost,
         phrases=listed(options.phrase, options.phrases),
         **{name: value for name, value in given.items() if value is not None},

@@ -5,10 +5,10 @@ import math
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from stapes.errors import StapesError
-from stapes.events import Done, Failed, Notice
+from stapes.events import Done, Event, Failed, Notice
 from stapes.streams.commands import Command, CommandQueue
 from stapes.streams.configuration import Configuration
 from stapes.streams.options import StreamOptions
@@ -38,6 +38,7 @@ class Handle:
         self._input, self._commands = state.input, CommandQueue(state)
         self._callback, self._wake = callback, wake
         self._finishing = False
+        self._unsent: list[Notice] = []  # the gate's events, which come before the step's
         self._waiters: list[tuple[float, Callable[[], object]]] = []
         self._waiters_lock = threading.Lock()
 
@@ -126,11 +127,19 @@ class Handle:
         return bool(self._commands.waiting) or self._input.received >= self._input.needed
 
     def next_step(self) -> StreamState | None:
-        return self._commands.current if not self.is_over and self._commands.can_step() else None
+        if self.is_over:
+            return None
+        try:
+            return self._commands.next_step(cast(list[Event], self._unsent))
+        except Exception as error:
+            self._unsent.append(Failed(as_stapes_error(error)))
+            self.is_over = True
+            return None
 
     def deliver(self, news: Sequence[Notice] | StapesError) -> None:
         """Hands on a step's events, with the answers to the commands that it has reached."""
-        notices: list[Notice] = [Failed(news)] if isinstance(news, StapesError) else [*news]
+        notices, self._unsent = self._unsent, []
+        notices += [Failed(news)] if isinstance(news, StapesError) else news
         if self._commands.waiting and not (self.is_over or isinstance(news, StapesError)):
             try:
                 self._commands.run(notices)

@@ -13,6 +13,7 @@ _SIGNATURES = {
         c_int,
         [c_void_p, c_void_p, c_int64, c_void_p, c_int64, c_void_p, c_void_p],
     ),
+    "stapes_listen": (None, [c_void_p, c_void_p, c_void_p, c_int64]),
     "stapes_gather": (None, [c_void_p, c_int64, c_void_p, c_int64]),
     "stapes_scatter": (None, [c_void_p, c_int64, c_void_p, c_int64]),
 }

@@ -63,6 +63,11 @@ def takes_formatting(bundle: Bundle) -> bool:
     )
 
 
+def skips_silence(bundle: Bundle) -> bool:
+    """By default only the models on which that was measured to cost no words."""
+    return bundle.manifest.name in ("stapes-en", large.NAME)
+
+
 def _short_name(model: str | os.PathLike[str]) -> str:
     if name := hub_name(model):
         return name.repository.partition("/")[2]

@@ -14,7 +14,7 @@ from stapes.bundle import Bundle
 from stapes.enrich import chain_for, format_recording, settle_speakers
 from stapes.errors import OptionError, SnapshotError
 from stapes.events import Event, Final, Output, Transcript
-from stapes.recognizer.models import find_model, takes_formatting, twin_precision
+from stapes.recognizer.models import find_model, skips_silence, takes_formatting, twin_precision
 from stapes.recognizer.released import is_successor, migration_of
 from stapes.runtime.cpus import available_cpus
 from stapes.runtime.loading import load_encoder
@@ -66,7 +66,7 @@ class Recognizer:
         self.bundle = model if isinstance(model, Bundle) else Bundle.load(model)
         self.threads = threads
         encoder = load_encoder(self.bundle, device, threads, precision, kernel)
-        self._pipeline = Pipeline(self.bundle, encoder)
+        self._pipeline = Pipeline(self.bundle, encoder, skips_silence=skips_silence(self.bundle))
         self._features = self._pipeline.extractor.config
         self.name = self.bundle.manifest.name
         self.device, self.kernel = encoder.device, encoder.kernel

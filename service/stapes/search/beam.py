@@ -189,6 +189,12 @@ class BeamState:
             for text, score in ranked[: self._alternatives]
         )
 
+    def skip(self, frames: int) -> None:
+        for beam in filter(None, (self.beam, self.wide_beam)):
+            beam.skip(frames)
+        self.frames += frames
+        self.idle_frames += frames
+
     def copy(self) -> Self:
         return type(self)(self._search, self._phrases, self._alternatives).load(self.save())
 

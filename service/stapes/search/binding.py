@@ -57,6 +57,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "new": (c_void_p, c_void_p, c_void_p, c_uint32),
     "free": (None, c_void_p),
     "advance": (c_bool, c_void_p, c_void_p, c_uint32, c_void_p, c_uint32, c_void_p, c_void_p),
+    "skip": (None, c_void_p, c_uint32),
     "status": (None, c_void_p, c_void_p),
     "words": (c_uint32, c_void_p, c_uint32, c_void_p, c_uint32),
     "endings": (c_uint32, c_void_p, c_void_p, c_void_p, c_void_p),
@@ -137,6 +138,9 @@ class Beam:
             if text not in best or score > best[text][0]:
                 best[text] = score, hypothesis
         return sorted(best.values(), key=lambda ending: -ending[0])
+
+    def skip(self, frames: int) -> None:
+        self._library.search_skip(self.handle, frames)
 
     def restart(self, hypothesis: int) -> None:
         self._library.search_restart(self._model, self.handle, hypothesis)

@@ -62,6 +62,9 @@ class SearchState(Protocol):
         split. The result can be empty.
         """
 
+    def skip(self, frames: int) -> None:
+        """Let time pass over frames of silence, which the network did not compute."""
+
     def copy(self) -> Self: ...
 
     def save(self) -> bytes:

@@ -116,6 +116,9 @@ class SpelledState:
             if (word := s.word)
         )
 
+    def skip(self, frames: int) -> None:
+        self.frames += frames
+
     def copy(self) -> Self:
         twin = copy.copy(self)
         twin._spellings = list(self._spellings)

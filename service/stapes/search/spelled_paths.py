@@ -141,6 +141,9 @@ class PathsState:
         total = sum(shares.values())
         return Decision(words, tuple(Alternative(t, round(shares[t] / total, 3)) for t in texts))
 
+    def skip(self, frames: int) -> None:
+        self.frames += frames
+
     def copy(self) -> Self:
         twin = copy.copy(self)
         twin.paths = [replace(path) for path in self.paths]

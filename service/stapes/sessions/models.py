@@ -61,7 +61,7 @@ class Model:
     def _warm_up(self) -> float | None:
         """None for a model that cannot stream, or takes features and not audio."""
         try:
-            stream = self.recognizer.stream(encoding="pcm_f32le")
+            stream = self.recognizer.stream(encoding="pcm_f32le", skip_silence=False)
         except OptionError:
             return None
         chunk = self.recognizer.chunk_seconds

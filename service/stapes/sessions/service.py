@@ -164,6 +164,8 @@ class Service:
         if options.refine and not self.refiner:
             raise OptionError("this server has no second pass; start it with --refine MODEL")
         options = replace(options, keep_audio=bool(self.refiner and self.refiner.wanted(options)))
+        if self.settings.keep_silence and options.skip_silence is None:
+            options = replace(options, skip_silence=False)
         wanted = [options]
         if asked.split_channels:
             wanted = [replace(options, channel=channel) for channel in range(options.channels)]

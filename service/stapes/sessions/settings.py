@@ -38,6 +38,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     batch_wait_ms: Annotated[
         float, _flag("MS", "how long a step may wait, under load, to share a batch", most=1000)
     ] = 40.0
+    keep_silence: Annotated[bool, _flag("", "run the network on silence too")] = False
 
     refine: Annotated[
         str | None,

@@ -1,14 +1,14 @@
 """A stream's commands, each carried out when the steps reach its place in the input.
 
-`Stream` and the engine both drive a stream in the same way: while `can_step`, step `current`, and
-after each step call `run`.
+`Stream` and the engine both drive a stream in the same way: while `can_step`, step what `next_step`
+gives, if anything, and then call `run`.
 """
 
 from collections import deque
 from collections.abc import Mapping
 from typing import Any, Literal, TypeAlias
 
-from stapes.events import Done, Flushed, Notice, Saved, Synced
+from stapes.events import Done, Event, Flushed, Notice, Saved, Synced
 from stapes.streams.configuration import Configuration
 from stapes.streams.input import Mark
 from stapes.streams.state import StreamState
@@ -35,9 +35,19 @@ class CommandQueue:
         self.waiting.append((command, self._state.input.mark))
 
     def can_step(self) -> bool:
+        return self.current.can_step(self._usable_samples())
+
+    def next_step(self, events: list[Event]) -> StreamState | None:
+        """None if there is too little input, or only silence. The gate may add events."""
+        state, samples = self.current, self._usable_samples()
+        if not state.can_step(samples):
+            return None
+        return state if not state.gate or state.gate.lets_step(state, samples, events) else None
+
+    def _usable_samples(self) -> int:
         # Read first: audio that follows a command can only be counted after the command is queued.
         received = self._state.input.received
-        return self.current.can_step(self.waiting[0][1].samples if self.waiting else received)
+        return self.waiting[0][1].samples if self.waiting else received
 
     def run(self, notices: list[Notice]) -> None:
         """Carries out the commands whose audio has all been stepped."""

@@ -78,7 +78,7 @@ class StreamInput:
         self._history = math.ceil(round(lookahead * self.rate, 6))
         self._pushed: deque[tuple[bytes, str]] = deque()  # pieces, with their encodings
         self._data = bytearray()
-        self._first = 0  # the sample at the start of _data
+        self.kept_from = 0  # the sample at the start of _data
         self._spare = b""
         self._statistics = extractor.initial_statistics()
         self._statistics_address = self._statistics.ctypes.data
@@ -88,6 +88,7 @@ class StreamInput:
         self.used = 0  # the samples that the steps so far rest on
         self.keep_from = 0 if (options.keep_audio or options.speakers) and self._is_audio else NEVER
         self.frame = 0  # the next step's first
+        self.due_at = NEVER  # the gate's next stop, where that can come before a step's end
         self._plan()
 
     @property
@@ -126,7 +127,7 @@ class StreamInput:
         self._pushed.append((samples.tobytes(), "pcm_f32le"))
         self.received += samples.size // columns
 
-    def _read(self, first: int, end: int) -> bytearray:
+    def read(self, first: int, end: int) -> bytearray:
         while self._pushed:
             piece, encoding = self._pushed.popleft()
             if encoding != self._stored_as:  # a stream that mixes bytes and arrays keeps floats
@@ -136,7 +137,9 @@ class StreamInput:
                 else:
                     piece = pcm.decode(piece, encoding).tobytes()
             self._data += piece
-        return self._data[(first - self._first) * self._width : (end - self._first) * self._width]
+        return self._data[
+            (first - self.kept_from) * self._width : (end - self.kept_from) * self._width
+        ]
 
     def _store_as(self, encoding: str) -> None:
         self._stored_as = encoding
@@ -144,9 +147,10 @@ class StreamInput:
         number = pcm.ENCODING_NUMBERS[encoding] if self._is_audio else READY_MADE
         address = self._resampler.address if self._resampler else 0
         self._format = (number, self._columns, self._channel, address)
+        self.layout = (self._width, number, self._columns, self._channel)
 
     def end(self) -> None:
-        config = self._extractor.config
+        config, self.due_at = self._extractor.config, NEVER
         if self._is_audio:
             count = self.received
             count = self._resampler.output_length(count) if self._resampler else count
@@ -175,40 +179,51 @@ class StreamInput:
             first, end = min(first, self.received), min(end, self.received)
         elif self._chunk is None:
             end = NEVER
-        self._next = (frames, low, high, first)
-        self.needed = end  # the samples that must have come before the next step
+        self._next = (frames, low, high)
+        self.step_start, self.step_end = first, end
+        # The samples that must have come before the stream can go on.
+        self.needed = end if end < self.due_at else self.due_at
 
     def take(self) -> tuple[bytes, bytearray]:
         """The next step's job for `Extractor.extract`, and its input."""
-        frames, low, high, first = self._next
-        frame, end = self.frame, self.needed
+        frames, low, high = self._next
+        frame, first, end = self.frame, self.step_start, self.step_end
         self.frame = frame + (self._chunk or frames)
         used = end if self.total_frames is None or frames == self._window else self.received
         if used > self.used:
             self.used = used
         self._plan()
-        data = self._read(first, end)
+        data = self.read(first, end)
         job = JOB.pack(
             frame, frames, low, high, first, len(data) // self._width, len(data),
             *self._format, self._statistics_address,
         )  # fmt: skip
-        keep = min(self._next[3] - self._history, self.keep_from)
-        if keep > self._first:
-            del self._data[: (keep - self._first) * self._width]
-            self._first = keep
+        self._drop_used()
         return job, data
+
+    def skip(self) -> None:
+        """Passes over the next step."""
+        self.frame += self._chunk or 0
+        self._plan()
+        self._drop_used()
+
+    def _drop_used(self) -> None:
+        keep = min(self.step_start - self._history, self.keep_from)
+        if keep > self.kept_from:
+            del self._data[: (keep - self.kept_from) * self._width]
+            self.kept_from = keep
 
     def cut_clip(self, seconds: float) -> Clip:
         """The audio that was kept, up to a time. The next clip starts there."""
         first = self.keep_from
         end = self.keep_from = max(first, min(round(seconds * self.rate), self.received))
-        data = self._read(first, end)
+        data = self.read(first, end)
         samples = pcm.decode(data, self._stored_as, self._columns, self._options.channel)
         return Clip(samples, self._options.sample_rate, first / self.rate)
 
     def fork(self, mark: Mark) -> Self:
         """A copy without what was pushed after the mark."""
-        data = self._read(self._first, mark.samples)
+        data = self.read(self.kept_from, mark.samples)
         twin = copy.copy(self)
         twin._data, twin._pushed = data, deque()
         twin.received, twin._spare = mark
@@ -217,10 +232,12 @@ class StreamInput:
         return twin
 
     def save(self, snapshot: Snapshot, mark: Mark) -> None:
-        snapshot.blobs["input"] = bytes(self._read(self._first, mark.samples))
+        snapshot.blobs["input"] = bytes(self.read(self.kept_from, mark.samples))
         snapshot.blobs |= {"spare": mark.spare, "statistics": self._statistics.tobytes()}
         keep_from = None if self.keep_from == NEVER else self.keep_from
-        snapshot.write(_SavedInput(self._stored_as, self._first, self.used, self.frame, keep_from))
+        snapshot.write(
+            _SavedInput(self._stored_as, self.kept_from, self.used, self.frame, keep_from)
+        )
 
     def load(self, snapshot: Snapshot, *, rewind: bool = False) -> None:
         """With `rewind`, the steps start again, and soon reach the place where they were."""
@@ -230,24 +247,24 @@ class StreamInput:
         self._data, self._spare = bytearray(snapshot.blob("input")), snapshot.blob("spare")
         require(len(self._data) % self._width == 0, "input")
         require(len(self._spare) < self.sample_bytes, "spare")
-        self._first, self.used, self.frame = saved.first_sample, saved.used, saved.frame
-        self.received = self._first + len(self._data) // self._width
+        self.kept_from, self.used, self.frame = saved.first_sample, saved.used, saved.frame
+        self.received = self.kept_from + len(self._data) // self._width
         require(self.used <= self.received, "used")
         chunk = self._chunk or 0
         step = chunk * self._extractor.config.frame_seconds * self.rate  # in samples
         if rewind and chunk:
-            earliest = max(self._first, self.used - _MOST_REPLAYED_SECONDS * self.rate)
+            earliest = max(self.kept_from, self.used - _MOST_REPLAYED_SECONDS * self.rate)
             self.frame = int(earliest / step) * chunk
             self._plan()
-            while self._next[3] < self._first:
+            while self.step_start < self.kept_from:
                 self.frame += chunk
                 self._plan()
         self._plan()
         is_on_grid = self.frame % chunk == 0 if chunk else self.frame == 0
-        require(is_on_grid and self._first <= self._next[3] <= self.received + step, "frame")
+        require(is_on_grid and self.kept_from <= self.step_start <= self.received + step, "frame")
         if self.keep_from != NEVER:
             self.keep_from = -1 if saved.keep_from is None else saved.keep_from
-            require(self._first <= self.keep_from <= self.received, "keep_from")
+            require(self.kept_from <= self.keep_from <= self.received, "keep_from")
         if rewind and len(snapshot.blob("statistics")) != self._statistics.nbytes:
             return  # the new model normalises in another way
         statistics = np.frombuffer(snapshot.blob("statistics", self._statistics.nbytes), np.float32)

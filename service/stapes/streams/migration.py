@@ -78,6 +78,9 @@ class ContinuedSearch:
             tuple(replace(other, text=" ".join([*carried, other.text])) for other in readings),
         )
 
+    def skip(self, frames: int) -> None:
+        self.inner.skip(frames)
+
     def copy(self) -> Self:
         twin = copy.copy(self)
         twin.inner = self.inner.copy()

@@ -40,6 +40,8 @@ class StreamOptions:
     speech_events: bool = False
     format: bool = False  # punctuation, capitals and digits in finals
     fillers: bool = True  # False leaves "um" and "uh" out of finals
+    early_speech_start: bool = False  # speech events, which start at a voice and not at its words
+    skip_silence: bool | None = None  # None skips it with the models that come with stapes
     refine: bool | None = None  # None takes the second pass wherever one is loaded
     keep_audio: bool = False  # each final carries its audio
     speakers: bool | int = False  # label who spoke: how many there are, or True to find that out
@@ -54,9 +56,9 @@ class StreamOptions:
             raise OptionError(
                 f"encoding must be one of {', '.join(ENCODINGS)}, not {_shown(self.encoding)}"
             )
-        for name in (*_SWITCHES, "refine"):
+        for name in (*_SWITCHES, *_OPTIONAL_SWITCHES):
             value = getattr(self, name)
-            if not isinstance(value, bool) and (name, value) != ("refine", None):
+            if not isinstance(value, bool) and (value is not None or name in _SWITCHES):
                 raise OptionError(f"{name} must be true or false, not {_shown(value)}")
         for name in ("hotwords", "phrases"):
             object.__setattr__(self, name, _texts(name, getattr(self, name)))
@@ -86,7 +88,7 @@ class StreamOptions:
     @classmethod
     def from_query(cls, pairs: Iterable[tuple[str, str]]) -> Self:
         """Reads options given as text. `hotword` and `phrase` may repeat."""
-        switches = {*_SWITCHES, "refine"} - {"keep_audio"}
+        switches = {*_SWITCHES, *_OPTIONAL_SWITCHES} - {"keep_audio"}
         values: dict[str, Any] = {"hotwords": [], "phrases": []}
         for name, text in pairs:
             if name in ("hotword", "phrase"):
@@ -110,6 +112,7 @@ class StreamOptions:
 
 _TYPES = {field.name: inspect.type_info(field.type) for field in dataclasses.fields(StreamOptions)}
 _SWITCHES = [name for name, kind in _TYPES.items() if isinstance(kind, inspect.BoolType)]
+_OPTIONAL_SWITCHES = ("refine", "skip_silence")
 _RANGES: dict[str, tuple[Any, Any]] = {
     name: (kind.ge, kind.le) for name, kind in _TYPES.items() if isinstance(kind, inspect.IntType)
 }

@@ -29,7 +29,11 @@ _log = logging.getLogger("stapes")
 class Pipeline:
     """Threads may step at once, as long as no stream is in two steps."""
 
-    def __init__(self, bundle: Bundle, encoder: Encoder[Any]) -> None:
+    def __init__(
+        self, bundle: Bundle, encoder: Encoder[Any], *, skips_silence: bool = False
+    ) -> None:
+        """`skips_silence` is for the streams that leave that open."""
+        self.skips_silence = skips_silence
         manifest = self.manifest = bundle.manifest
         self.encoder, self.fingerprint = encoder, bundle.fingerprint
         config = checked_features(manifest)

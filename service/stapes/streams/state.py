@@ -9,6 +9,7 @@ from stapes.errors import OptionError
 from stapes.events import Event, Output, Reason
 from stapes.search import SearchState
 from stapes.streams.configuration import Configuration, SavedConfiguration
+from stapes.streams.gate import Gate
 from stapes.streams.input import Mark, StreamInput
 from stapes.streams.migration import ContinuedSearch, Migration
 from stapes.streams.options import StreamOptions
@@ -48,6 +49,9 @@ class StreamState:
         self.reports_progress = options.progress
         self.utterances: Utterances | None = None
         self.next_configuration: Configuration | None = None  # waits for the utterance to end
+        self.gate = Gate.of(pipeline, options, self.input)
+        if self.gate and saved and not migration:
+            self.gate.load(saved)
         wanted = options.for_search()
         if pipeline.search is None:
             if wanted.hotwords or wanted.phrases or wanted.alternatives or options.speakers:
@@ -98,6 +102,15 @@ class StreamState:
             return self.input.needed <= samples
         return max(self.first_output, self.position) < self.total_outputs
 
+    def skip_step(self, events: list[Event]) -> None:
+        """Moves every clock on. The network will hear what follows as if it came next."""
+        assert self.utterances
+        self.input.skip()
+        first, end = self.advance(self.pipeline.manifest.output_frames)
+        self.search.skip(end - first)
+        self.utterances.after_frames(events, self.processed)
+        self.configure_if_due()
+
     def advance(self, frames: int) -> tuple[int, int]:
         """Counts a step's output frames, and gives the span of those that mean something."""
         position = self.position
@@ -125,6 +138,7 @@ class StreamState:
 
     def end_input(self) -> None:
         self.input.end()
+        self.gate = None
         self.total_outputs = self.pipeline.manifest.output_length(self.input.total_frames or 0)
 
     def close(self, reason: Reason) -> list[Event]:
@@ -161,4 +175,6 @@ class StreamState:
             self.utterances.save(snapshot)
         if self.next_configuration:
             snapshot.write(self.next_configuration.saved())
+        if self.gate:
+            self.gate.save(snapshot)
         return snapshot

@@ -91,7 +91,8 @@ class Stream:
         try:
             commands.run(notices)
             while commands.can_step():
-                news = self._state.pipeline.step([commands.current]).get(0, [])
+                state = commands.next_step(cast(list[Event], notices))
+                news = state.pipeline.step([state]).get(0, []) if state else []
                 if isinstance(news, StapesError):
                     raise news
                 notices += news

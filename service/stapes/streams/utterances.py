@@ -37,6 +37,8 @@ class SavedUtterance(msgspec.Struct):
     last_end: Seconds
     open_words: OpenWords | None = None  # for a later version of the model
     restart: Restart | None = None  # of a search that began in mid-stream
+    last_voice: Seconds = 0.0
+    last_change: Seconds = 0.0
 
 
 class Utterances:
@@ -65,6 +67,10 @@ class Utterances:
         self._last_start = self._last_end = 0.0  # of the last word in a final
         self._shown = ""
         self._new_lists: dict[str, Any] = {}  # for a second pass, which knows only the first ones
+        self._gives_speech = options.speech_events or options.early_speech_start
+        # Only for `early_speech_start`:
+        self._last_voice = 0.0
+        self._last_change = 0.0  # when speech last started, or up to when it is known to be over
 
     def _frames(self, seconds: float) -> int:
         return math.ceil(round(seconds / self._timing.frame_seconds, 6))
@@ -110,13 +116,26 @@ class Utterances:
         if not self._speaking and search.text:
             self._speaking = True
             self._begin()
-        if self._speaking and search.idle_frames >= self._pause:
+        is_wordless = self._announced and not self._speaking and self._last_voice
+        if search.idle_frames >= self._pause and (
+            self._speaking or (is_wordless and not self._voice_may_bring_words())
+        ):
             self.close("pause", events, processed)
             return
         if search.frames - self._opened >= self._impatient:
             self._limit_length(events, processed)
         if show and self._speaking and (self._gives_partials or not self._announced):
             self._show(events, processed)
+
+    def note_voice(self, onset: float, last: float, events: list[Event], processed: float) -> None:
+        """The gate has heard a voice from `onset` to `last`, ahead of the search."""
+        self._last_voice = last
+        if last > self._last_change:
+            self._announce(onset, events, processed)
+
+    def _voice_may_bring_words(self) -> bool:
+        frames = self.search.frames - self._pause
+        return self._last_voice > max(0.0, frames * self._timing.frame_seconds)
 
     def _limit_length(self, events: list[Event], processed: float) -> None:
         """Cuts where speech resumes after a gap, or else between any two words.
@@ -162,7 +181,9 @@ class Utterances:
             events.append(Partial(text, processed, (options.partial_words and words) or ()))
 
     def _announce(self, time: float, events: list[Event], processed: float) -> None:
-        if not self._announced and self._options.speech_events:
+        if not self._announced and self._gives_speech:
+            if self._options.early_speech_start:
+                time = self._last_change = max(time, self._last_change)
             events.append(SpeechStart(time, processed))
         self._announced = True
 
@@ -172,8 +193,7 @@ class Utterances:
         if self._shown:
             events.append(Partial("", processed))  # the guess came to nothing
         self._begin()
-        self._shown = ""
-        self._speaking = self._announced = False
+        self._shown, self._speaking = "", False
 
     def _commit(
         self, decision: Decision, reason: Reason, events: list[Event], processed: float
@@ -189,9 +209,9 @@ class Utterances:
             )
         if words:
             self._announce(words[0].start, events, processed)
-        if reason != "length" and self._announced and self._options.speech_events:
-            silent_from = self._timing.boundary(self.search.frames - self.search.idle_frames)
-            events.append(SpeechEnd(words[-1].end if words else silent_from, processed))
+        goes_on = reason == "pause" and not words and self._voice_may_bring_words()
+        if reason != "length" and not goes_on:
+            self._end_speech(words, reason, events, processed)
         if not words:
             return
         self._may_repeat = False
@@ -212,6 +232,19 @@ class Utterances:
         if finals := self._chain.finals(final):
             self._shown = ""
             events += finals
+
+    def _end_speech(
+        self, words: Sequence[Word], reason: Reason, events: list[Event], processed: float
+    ) -> None:
+        search, boundary = self.search, self._timing.boundary
+        time = words[-1].end if words else boundary(search.frames - search.idle_frames)
+        if self._options.early_speech_start:
+            time = max(time, self._last_change, 0.0 if words else self._last_voice)
+            searched = round(boundary(search.frames), 3) if reason == "pause" else processed
+            self._last_change = max(time, searched)
+        if self._announced and self._gives_speech:
+            events.append(SpeechEnd(time, processed))
+        self._announced = False
 
     def _readings(self, text: str, decision: Decision, repeated: int) -> tuple[Alternative, ...]:
         readings = without_first_words(decision.alternatives, repeated)
@@ -247,7 +280,7 @@ class Utterances:
             self._input.keep_from = drained._input.keep_from
             self.search.finalize(settled_only=True)
             self._begin()
-        self._announced, self._shown = False, ""
+        self._announced, self._shown, self._last_change = False, "", drained._last_change
 
     def _new_words(self, words: Sequence[Word]) -> tuple[Word, ...]:
         start, end = self._last_start, self._last_end
@@ -274,6 +307,8 @@ class Utterances:
                 last_end=self._last_end,
                 open_words=OpenWords(search.words(), *times),
                 restart=search.restart if isinstance(search, ContinuedSearch) else None,
+                last_voice=self._last_voice,
+                last_change=self._last_change,
             )
         )
         snapshot.values["mid_sentence"] = False  # 0.1.0 needs it, even with no formatting
@@ -285,6 +320,7 @@ class Utterances:
         self._may_repeat, self._shown = saved.may_repeat, saved.shown
         self._opened, self._words_before_gap = saved.opened, saved.words_before_gap
         self._last_start, self._last_end = saved.last_start, saved.last_end
+        self._last_voice, self._last_change = saved.last_voice, saved.last_change
         self._chain.load(snapshot)
         return saved
 

@@ -93,6 +93,7 @@ def read_query(pairs: Iterable[tuple[str, str]], service: Service, *, live: bool
         partial_words=interim,
         progress=utterance_end_ms > 0,
         speech_events=live,
+        early_speech_start=marks_speech,
         refine=query.switch("refine") if "refine" in query.left else None,
         format=smart or punctuate or numerals or paragraphs,
         fillers=query.switch("filler_words") if "filler_words" in query.left else True,

@@ -28,6 +28,7 @@ OPTIONS: dict[str, tuple[dict[str, Any], str]] = {
     "max_utterance_ms": (_WHOLE, "Past this, the settled words go out as a final."),
     "format": (_SWITCH, "Punctuation, capitals and digits."),
     "fillers": (_SWITCH, "False leaves `um` and `uh` out of finals, as subtitles do by default."),
+    "skip_silence": (_SWITCH, "False runs the network on silence too."),
     "speakers": (
         {"oneOf": [_SWITCH, _WHOLE]},
         "Label who spoke: how many speakers there are, or true to find that out.",
@@ -40,6 +41,7 @@ LIVE_OPTIONS: dict[str, tuple[dict[str, Any], str]] = {
     "partial_words": (_SWITCH, "Give partials their words and times."),
     "progress": (_SWITCH, "Send `progress` after every step."),
     "speech_events": (_SWITCH, "Send `speech_start` and `speech_end`."),
+    "early_speech_start": (_SWITCH, "Send them, with `speech_start` at a voice, before words."),
 }
 
 

@@ -37,7 +37,7 @@ class RealtimeSettings:
             sample_rate=self.rate,
             hotwords=self.keywords,
             endpoint_ms=self.silence_ms,
-            speech_events=self.automatic,
+            early_speech_start=self.automatic,
             partials=False,
             format=True,
             refine=self.refine,

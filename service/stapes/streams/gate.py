@@ -1,0 +1,116 @@
+"""The silence gate: which steps can be skipped, and where a voice begins.
+
+It listens to the input on a fixed grid, just ahead of the steps, so the way the input was split
+into messages cannot matter.
+"""
+
+import ctypes
+import math
+import struct
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from stapes.errors import OptionError
+from stapes.events import Event, Progress
+from stapes.native import dsp
+from stapes.streams.input import NEVER, StreamInput
+from stapes.streams.options import StreamOptions
+from stapes.streams.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from stapes.streams.pipeline import Pipeline
+    from stapes.streams.state import StreamState
+
+_LATE_WORD_SECONDS = 0.3  # by which a model's last unit can follow the end of the sound
+_IDLE_SECONDS = 0.64  # without a unit before any step is skipped, as the gate can miss faint speech
+_VOICE_CHECK_SECONDS = 0.08
+
+_FORMAT = struct.Struct("=6q")  # `struct format` of service/native/dsp/gate.c
+_COUNTS = ("heard", "last_sound", "onset", "last_voice", "loud_frames", "periodic_frames")
+
+
+class _Detector(ctypes.Structure):
+    """`struct gate` there. Places are counts of the stream's samples."""
+
+    _fields_ = (
+        *((name, ctypes.c_int64) for name in _COUNTS),
+        ("levels", ctypes.c_float * (1 + 8 * 4 + 512)),
+    )
+
+
+class Gate:
+    def __init__(
+        self, pipeline: "Pipeline", source: StreamInput, *, skips: bool, finds_voice: bool
+    ) -> None:
+        """It starts where the next step does, as if there had just been a sound."""
+        self._input, self._skips, self._finds_voice = source, skips, finds_voice
+        self._detector = _Detector(heard=source.step_start, last_sound=source.step_start)
+        self._address = ctypes.addressof(self._detector)
+        self._listen = dsp.library(hold_gil=True).stapes_listen
+        self._chunk = math.ceil(round(pipeline.chunk_seconds * source.rate, 6))
+        self._stride = round(_VOICE_CHECK_SECONDS * source.rate) if finds_voice else NEVER
+        # A skipped step must leave no word in the network's lookahead.
+        self._quiet = self._chunk + (pipeline.lookahead_seconds + _LATE_WORD_SECONDS) * source.rate
+        self._idle_frames = _IDLE_SECONDS / pipeline.frame_seconds
+        source.needed = min(source.needed, source.step_start + self._stride)
+
+    @classmethod
+    def of(cls, pipeline: "Pipeline", options: StreamOptions, source: StreamInput) -> Self | None:
+        asked, finds_voice = options.skip_silence, options.early_speech_start
+        if options.encoding != "features" and pipeline.search and pipeline.can_stream:
+            skips = pipeline.skips_silence if asked is None else asked
+            if skips or finds_voice:
+                return cls(pipeline, source, skips=skips, finds_voice=finds_voice)
+        elif asked or finds_voice:
+            raise OptionError(
+                "skip_silence and early_speech_start need audio, and a model that streams words"
+            )
+        return None
+
+    def lets_step(self, stream: "StreamState", samples: int, events: list[Event]) -> bool:
+        """Listens, no further than `samples`, and says whether the network must step now.
+
+        A silent step is held until the next chunk is silent too, and only then skipped. So the
+        network hears at least one chunk before any sound.
+        """
+        detector, source, utterances = self._detector, self._input, stream.utterances
+        assert utterances
+        has_new_chunk = False
+        while True:
+            heard, goal = detector.heard, source.step_end
+            if heard >= goal:
+                is_silent = self._skips and detector.last_sound + self._quiet <= goal
+                if not is_silent or utterances.search.idle_frames < self._idle_frames:
+                    source.due_at = heard + self._stride
+                    return True
+                if heard >= goal + self._chunk:
+                    stream.skip_step(events)
+                    continue
+                if has_new_chunk and stream.reports_progress:
+                    events.append(Progress(stream.processed))
+                goal += self._chunk
+            end = source.needed = min(goal, heard + self._stride)
+            if end > samples or has_new_chunk:  # a long silence takes turns with other streams
+                return False
+            data = bytes(source.read(heard, end))
+            form = _FORMAT.pack(int(source.rate), self._finds_voice, *source.layout)
+            self._listen(self._address, form, data, end - heard)
+            has_new_chunk, source.used = end == goal, max(source.used, end)
+            if detector.last_voice:
+                onset, last = detector.onset / source.rate, detector.last_voice / source.rate
+                utterances.note_voice(round(onset, 3), round(last, 3), events, stream.processed)
+
+    def save(self, snapshot: Snapshot) -> None:
+        snapshot.blobs["gate"] = bytes(self._detector)
+
+    def load(self, snapshot: Snapshot) -> None:
+        """A release without the gate stores none, and then this one starts afresh."""
+        if "gate" in snapshot.blobs:
+            detector, source = self._detector, self._input
+            saved = snapshot.blob("gate", ctypes.sizeof(detector))
+            ctypes.memmove(self._address, saved, len(saved))
+            fits = source.kept_from <= detector.heard <= source.received
+            fits &= all(0 <= getattr(detector, name) <= detector.heard for name in _COUNTS)
+            levels = np.frombuffer(detector.levels, np.float32)
+            snapshot.require(fits and bool((np.abs(levels) < 1e30).all()), "gate")

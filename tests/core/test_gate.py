@@ -1,0 +1,142 @@
+"""Skipping silence, and `speech_start` from the gate."""
+
+import numpy as np
+import pytest
+
+from stapes import Done, Engine, Final, OptionError, Progress, Recognizer, SpeechEnd, SpeechStart
+from stapes.audio.resample import resample
+from stapes.errors import SnapshotError
+from stapes.streams.snapshot import Snapshot
+from stapes_export import export_stack
+from stapes_models import stack
+from support.bundles import FEATURES
+from support.streams import Inbox, finals, pieces, run, words
+
+RATE = 16_000
+PAUSE = 4
+EARLY = {"early_speech_start": True, "skip_silence": True, "progress": True}
+
+
+def hiss(seconds, level=1e-3):
+    return np.random.default_rng(0).normal(0, level, int(seconds * RATE)).astype(np.float32)
+
+
+def as_bytes(samples):
+    return (samples * 32767).round().astype("<i2").tobytes()
+
+
+@pytest.fixture(scope="module")
+def call(sample_audio):
+    """A pause, a sentence, a pause and the sentence again, over a faint hiss."""
+    turn = np.pad(sample_audio[:48_000], (PAUSE * RATE, 0))
+    return np.tile(turn, 2) + hiss(2 * len(turn) / RATE)
+
+
+def through_engine(recognizer, data, **options):
+    with Engine(recognizer) as engine:
+        handle = engine.open(recognizer.stream(**options), inbox := Inbox())
+        handle.push(data)
+        handle.finish()
+        return inbox.until(Done)[:-1], engine.statistics.steps
+
+
+def speech_events(events):
+    return [event for event in events if isinstance(event, SpeechStart | SpeechEnd)]
+
+
+@pytest.mark.parametrize("gain", [1, 0.03])
+def test_silence_takes_no_steps_and_moves_no_word(recognizer, call, gain):
+    plain, all_steps = through_engine(recognizer, as_bytes(call * gain), skip_silence=False)
+    gated, steps = through_engine(recognizer, as_bytes(call * gain))
+    assert steps < 0.7 * all_steps
+    assert len(finals(gated)) == len(finals(plain)) == 2
+    for one, other in zip(finals(gated), finals(plain), strict=True):
+        assert (one.start, one.end) == pytest.approx((other.start, other.end), abs=0.13)
+    assert len({w.word for w in words(gated)} ^ {w.word for w in words(plain)}) <= 2
+
+
+def test_other_models_skip_silence_only_when_asked(tmp_path):
+    blanks = stack.Linear(np.zeros((FEATURES.bins, 2), np.float32), np.float32([9, 0]))
+    settings = {"features": FEATURES, "tokens": ["<blank>", "a"], "licence": "MIT"}
+    mute = Recognizer(export_stack([blanks], tmp_path, **settings), threads=1)
+
+    def steps(**options):
+        return through_engine(mute, bytes(2 * RATE * 8), **options)[1]
+
+    assert steps() == steps(skip_silence=False) > 3 * steps(skip_silence=True)
+
+
+@pytest.mark.parametrize("rate", [16_000, 8000, 11_003, 48_000])
+def test_chunking_and_snapshots_change_nothing(recognizer, call, rate):
+    data = as_bytes(resample(call[RATE : 11 * RATE], RATE, rate))
+    options = EARLY | {"sample_rate": rate, "alternatives": 2}
+    whole, steps = through_engine(recognizer, data, **options)
+    assert words(whole) and steps * recognizer.chunk_seconds < 8
+    stream, moved = recognizer.stream(**options), []
+    for message in pieces(data, len(data) // 97 | 1):
+        moved += stream.accept(message)
+        stream = recognizer.restore(stream.snapshot())
+    assert moved + stream.finish() == whole
+
+
+def test_progress_goes_on_through_silence(recognizer):
+    stream = recognizer.stream(progress=True)
+    times = [event.processed for event in stream.accept(hiss(6)) if isinstance(event, Progress)]
+    np.testing.assert_allclose(np.diff(times), recognizer.chunk_seconds, atol=1e-5)
+    assert times[-1] > 6 - recognizer.chunk_seconds
+    assert len(stream.snapshot()) < 1.2 * len(recognizer.stream().snapshot()) + 4 * RATE
+
+
+def test_a_long_pause_still_ends_an_utterance(recognizer, call):
+    events = recognizer.stream(endpoint_ms=3000).accept(call[: 11 * RATE])
+    (final,) = finals(events)
+    assert final.reason == "pause" and 3 < final.processed - final.end < 4
+
+
+def test_a_flush_just_after_an_onset_hears_it(recognizer, call):
+    stream = recognizer.stream()
+    stream.accept(call[: int((PAUSE + 1.2) * RATE)])
+    assert words(stream.flush())[0].start > PAUSE - 0.1
+
+
+def test_speech_starts_within_a_quarter_of_a_second(recognizer, call):
+    events = run(recognizer.stream(early_speech_start=True), [call])
+    assert [type(event) for event in speech_events(events)] == [SpeechStart, SpeechEnd] * 2
+    for start, final in zip(speech_events(events)[::2], finals(events), strict=True):
+        assert start.time == pytest.approx(final.start, abs=0.15)
+        assert start.processed - final.start < 0.25
+
+
+def test_clicks_and_breath_start_nothing(recognizer):
+    audio = hiss(6)
+    audio[RATE :: RATE // 2] = 0.8
+    audio[3 * RATE : 4 * RATE] += hiss(1, 0.03)[::-1]
+    assert not speech_events(run(recognizer.stream(early_speech_start=True), [audio]))
+
+
+def test_a_voice_without_words_ends_too(recognizer):
+    audio = hiss(5)
+    audio[2 * RATE :][:4000] += 0.1 * np.sin(2 * np.pi * 440 / RATE * np.arange(4000))
+    stream = recognizer.stream(early_speech_start=True, phrases=["open the window"])
+    events = stream.accept(audio)
+    start, end = speech_events(events)
+    assert (start.time, end.time) == pytest.approx((2, 2.25), abs=0.06)
+    assert end.processed < 3.6 and not any(isinstance(event, Final) for event in events)
+
+
+def test_a_snapshot_without_a_gate_resumes_and_a_wrong_one_is_refused(recognizer, call):
+    stream = recognizer.stream()
+    stream.accept(call[: 3 * RATE])
+    saved = Snapshot.unpack(stream.snapshot())
+    gate = saved.blobs.pop("gate")
+    assert len(finals(run(recognizer.restore(saved.pack()), [call[3 * RATE :]]))) == 2
+    for wrong in (gate[:-1], bytes(8) + gate[8:], gate[:48] + b"\xff" * (len(gate) - 48)):
+        saved.blobs["gate"] = wrong
+        with pytest.raises(SnapshotError, match="gate"):
+            recognizer.restore(saved.pack())
+
+
+@pytest.mark.parametrize("option", ["skip_silence", "early_speech_start"])
+def test_the_gate_needs_audio(recognizer, option):
+    with pytest.raises(OptionError, match="need audio"):
+        recognizer.stream(encoding="features", **{option: True})
