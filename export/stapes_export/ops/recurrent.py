@@ -57,19 +57,28 @@ def lstmp(
     def weight(name: str) -> str:
         return body("CastLike", name, "x")
 
-    products = body("Add", body("MatMul", "x", weight("input_weight")), weight("bias"))
+    offsets, watching = weight("bias"), None
+    if cell.forget_bias:
+        parts = body.split(offsets, 4, axis=0)
+        parts[1] = body("Add", parts[1], body.number(cell.forget_bias, "x"))
+        offsets = body("Concat", *parts, axis=0)
+    if peepholes:  # the first has a row for each gate, of zeros where the old cell is not seen
+        early, late = body.several(2, "Split", "peepholes", body.integers(2, 1))
+        watching = [weight(body("Pad", early, body.integers(0, 0, 2, 0))), weight(late)]
+    products = body("Add", body("MatMul", "x", weight("input_weight")), offsets)
     valid = body.valid_frames("x", "span", frames)
     step = partial(
         _step,
         cell,
         weight("recurrent_weight"),
         weight("projection") if projection else None,
-        body.split(weight("peepholes"), 3, axis=0) if peepholes else None,
+        watching,
     )
     if frames is None:
         results = _scan(body, step, products, valid, cell.reverse)
     else:
         results = _unroll(body, step, products, valid, cell.reverse, frames)
+    results[0] = body("Where", valid, results[0], body.number(0, "x"))
     return body.finish(
         "Lstmp",
         {
@@ -108,26 +117,26 @@ def _step(
     product: str,
     valid: str,
 ) -> tuple[str, str, str]:
-    def gate(z: str, index: int, seen: str) -> str:
-        if peepholes:
-            z = body("Add", z, body("Mul", seen, peepholes[index]))
-        return activate(body, z, cell.gate_activation)
-
+    """On a GPU each node is a kernel launch, so the gates stay in one tensor while they can."""
     z = body("Add", product, body("MatMul", h, recurrent_weight))
-    z_input, z_forget, z_candidate, z_output = body.split(z, 4, axis=1)
-    if cell.forget_bias:
-        z_forget = body("Add", z_forget, body.number(cell.forget_bias, z))
-    added = body("Mul", gate(z_input, 0, c), activate(body, z_candidate, cell.candidate_activation))
-    new_c = body("Add", body("Mul", gate(z_forget, 1, c), c), added)
+    if peepholes:
+        seen = body("Mul", body("Unsqueeze", c, body.integers(1)), peepholes[0])
+        z = body("Add", z, body("Flatten", seen))
+    _, _, z_candidate, z_output = body.split(z, 4, axis=1)
+    admitted, kept, _, shown = body.split(activate(body, z, cell.gate_activation), 4, axis=1)
+    added = body("Mul", admitted, activate(body, z_candidate, cell.candidate_activation))
+    new_c = body("Add", body("Mul", kept, c), added)
     if cell.cell_clip > 0:
         new_c = body.clamp(new_c, -cell.cell_clip, cell.cell_clip)
-    new_h = body("Mul", gate(z_output, 2, new_c), activate(body, new_c, cell.cell_activation))
+    if peepholes:
+        z_output = body("Add", z_output, body("Mul", new_c, peepholes[1]))
+        shown = activate(body, z_output, cell.gate_activation)
+    new_h = body("Mul", shown, activate(body, new_c, cell.cell_activation))
     if projection:
         new_h = activate(body, body("MatMul", new_h, projection), cell.projection_activation)
         if cell.projection_clip > 0:
             new_h = body.clamp(new_h, -cell.projection_clip, cell.projection_clip)
-    y = body("Where", valid, new_h, body.number(0, new_h))
-    return body("Where", valid, new_h, h), body("Where", valid, new_c, c), y
+    return body("Where", valid, new_h, h), body("Where", valid, new_c, c), new_h
 
 
 def _scan(body: Body, step: Step, products: str, valid: str, reverse: bool) -> list[str]:
