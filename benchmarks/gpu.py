@@ -1,9 +1,9 @@
-"""The reference model in device slots: parity with NumPy, and speed beside cuDNN through PyTorch.
+"""Checks a GPU: the reference model beside NumPy and cuDNN, then real models and a real server.
 
-python benchmarks/gpu.py [--device cuda|cpu] [--short]
+python benchmarks/gpu.py [--device cuda|cpu] [--models [MODEL ...]] [--short]
 
-It runs from a checkout with only NumPy, ONNX Runtime and PyTorch: nothing built, nothing fetched.
-The graphs are stored without weights in gpu_graphs.zip, which --write-graphs remakes.
+With no name after --models it runs from a checkout with only NumPy, ONNX Runtime and PyTorch.
+Those graphs are stored without weights in gpu_graphs.zip, which --write-graphs remakes.
 """
 
 import argparse
@@ -226,6 +226,13 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
+    parser.add_argument(
+        "--models",
+        nargs="*",
+        default=["embedded", "stapes-en-large"],
+        metavar="MODEL",
+        help="they need stapes installed (default: embedded stapes-en-large)",
+    )
     parser.add_argument("--short", action="store_true", help="time only a few steps")
     parser.add_argument("--write-graphs", action="store_true", help="after a change to the export")
     options = parser.parse_args()
@@ -242,8 +249,13 @@ def main() -> None:
         hardware = torch.cuda.get_device_name() if options.device == "cuda" else "One CPU thread"
         print(f"{hardware}, ONNX Runtime {onnxruntime.__version__}, PyTorch {torch.__version__}\n")
         with tempfile.TemporaryDirectory() as folder:
-            if not measure(Path(folder), options.device, options.short):
-                sys.exit("a parity check failed")
+            passed = measure(Path(folder), options.device, options.short)
+        if options.models:
+            from gpu_models import check_models
+
+            passed &= check_models(options.models, options.device, options.short)
+        if not passed:
+            sys.exit("a check failed")
     except StapesError as error:
         sys.exit(str(error))
 
