@@ -100,6 +100,20 @@ def test_bench(models, capsys):
     assert (figures["streams"], figures["outcome"], figures["chunk_ms"]) == (3, "held", 160)
 
 
+def test_bench_reports_speech_and_calls(models, capsys):
+    flags = "--streams=3 --seconds=0.5 --lag-ms=100000 --traffic=both --json"
+    assert main(["bench", f"--model={models / 'letters'}", *flags.split()]) == 0
+    figures = json.loads(capsys.readouterr().out)
+    assert (figures["message_ms"], figures["calls"]["message_ms"]) == (100, 20)
+
+
+def test_bench_spreads_calls_and_scores_them_from_their_first_whole_recording():
+    tape = Tape([b""] * 100, [0, 70], ["red green", "blue"], "mulaw", 8000, 0.1, is_call=True)
+    assert sum(tape.first_message(caller) < 40 for caller in range(50)) == pytest.approx(20, abs=1)
+    score = tape.score(1, 45, [("green", 0.1), ("blue", 1.0), ("red", 4.0)])
+    assert (score.words, score.errors) == (1, 0)
+
+
 def test_bench_ends_a_trial_that_cannot_hold(models, capsys):
     flags = "--streams=3 --seconds=100 --lag-ms=0.001 --json"
     main(["bench", f"--model={models / 'letters'}", *flags.split()])

@@ -15,7 +15,9 @@ from stapes.errors import StapesError
 
 
 class LocalServer:
-    def __init__(self, flags: Sequence[str] = (), cores: Collection[int] = ()) -> None:
+    def __init__(
+        self, flags: Sequence[str] = (), cores: Collection[int] = (), **variables: str
+    ) -> None:
         inherited = {name: v for name, v in os.environ.items() if not name.startswith("STAPES_")}
         began = time.monotonic()
         with pinned(cores):
@@ -23,7 +25,7 @@ class LocalServer:
                 [sys.executable, "-m", "stapes", "serve", "--port=0", "--log-format=json", *flags],
                 stderr=subprocess.PIPE,
                 text=True,
-                env=inherited,
+                env=inherited | variables,
             )
         try:
             self.details = self._read_until_ready()

@@ -26,10 +26,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--url", help="measure this server; without it, one is started on cores of its own")
     add("--api-key", metavar="KEY", help="for that server [STAPES_API_KEY]")
     add("--streams", type=int, metavar="N", help="try this count only, in place of a search")
+    add(
+        "--traffic",
+        choices=("speech", "calls", "both"),
+        help="steady speech, or calls: 20 ms mu-law messages, silent 60%% of the time "
+        "(default: both, but speech with --streams)",
+    )
     add("--seconds", type=float, default=300, metavar="S", help="that a count must hold (300)")
     add("--probe-seconds", type=float, default=8, metavar="S", help="of each try on the way (8)")
     add("--lag-ms", type=float, default=100, metavar="MS", help="the highest p99 lag (100)")
-    add("--message-ms", type=int, default=100, metavar="MS", help="audio in a message (100)")
+    add("--message-ms", type=int, default=100, metavar="MS", help="of steady speech (100)")
     add("--encoding", choices=("pcm_s16le", "mulaw", "alaw"), default="pcm_s16le")
     add("--sample-rate", type=int, metavar="HZ", help="default: 16000; 8000 for mulaw and alaw")
     add("--workers", type=int, default=1, metavar="N", help="of the server, a core each (1)")
@@ -45,13 +51,15 @@ def run(options: argparse.Namespace) -> int:
     rate = options.sample_rate or (16000 if options.encoding == "pcm_s16le" else 8000)
     if not 8000 <= rate <= 192_000:
         raise OptionError(f"--sample-rate must be from 8000 to 192000, not {rate}")
-    tape = Tape.load(
-        options.manifests,
-        encoding=options.encoding,
-        sample_rate=rate,
-        message_ms=options.message_ms,
-    )
+    traffic = options.traffic or ("speech" if options.streams else "both")
+    tapes = {}
+    if traffic != "calls":
+        form = {"encoding": options.encoding, "message_ms": options.message_ms}
+        tapes["speech"] = Tape.load(options.manifests, sample_rate=rate, **form)
+    if traffic != "speech":
+        tapes["calls"] = Tape.of_calls(options.manifests)
     allow_many_files()
+    figures = {}
     with ExitStack() as cleanup:
         if options.url:
             if options.refine or options.workers > 1:
@@ -62,20 +70,27 @@ def run(options: argparse.Namespace) -> int:
             server = _start_server(options, cleanup)
             endpoint = Endpoint(server.url, None)
         query = None if server else {"model": options.model}
-        bench = Bench(endpoint, tape, options.lag_ms / 1000, server, query, _show_progress)
-        if options.streams:
-            result: Result | None = bench.measure(options.streams, options.seconds)
-        else:
-            result = bench.find_capacity(options.seconds, options.probe_seconds)
-    if result is None:
-        raise StapesError(f"not even one stream keeps its p99 lag under {options.lag_ms:g} ms")
-    figures = _figures(result)
+        for name, tape in tapes.items():
+            bench = Bench(endpoint, tape, options.lag_ms / 1000, server, query, _show_progress)
+            figures[name] = _figures(_measure(bench, options))
+    first, *others = figures.values()
     if options.json:
-        print(json.dumps(figures))
+        print(json.dumps(first | {"calls": others[0]} if others else first))
     else:
-        for name, value in figures.items():
-            print(f"{name.replace('_', ' '):<24}{'-' if value is None else value}")
-    return 1 if result.fault else 0
+        rows = [["", *figures]] if others else []
+        rows += [[name, *(each[name] for each in figures.values())] for name in first]
+        for name, *values in rows:
+            cells = "".join(f"{'-' if value is None else value:<16}" for value in values)
+            print(f"{name.replace('_', ' '):<24}{cells}".rstrip())
+    return 0 if all(each["outcome"] == "held" for each in figures.values()) else 1
+
+
+def _measure(bench: Bench, options: argparse.Namespace) -> Result:
+    if options.streams:
+        return bench.measure(options.streams, options.seconds)
+    if result := bench.find_capacity(options.seconds, options.probe_seconds):
+        return result
+    raise StapesError(f"not even one stream keeps its p99 lag under {options.lag_ms:g} ms")
 
 
 def _start_server(options: argparse.Namespace, cleanup: ExitStack) -> LocalServer:
@@ -97,8 +112,9 @@ def _start_server(options: argparse.Namespace, cleanup: ExitStack) -> LocalServe
 
 def _show_progress(result: Result) -> None:
     late = " (the callers ran late)" if result.generator_was_late else ""
+    kind = "calls" if result.trial.tape.is_call else "streams"
     print(
-        f"{result.streams:5d} streams for {result.trial.seconds:.0f} s: "
+        f"{result.streams:5d} {kind} for {result.trial.seconds:.0f} s: "
         f"p99 lag {1000 * result.trial.lag(99):.0f} ms, {result.fault or 'held'}{late}",
         file=sys.stderr,
     )
