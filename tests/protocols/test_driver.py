@@ -182,7 +182,7 @@ def test_audio_takes_the_fast_path(service, path, wrap, monkeypatch):
             await asyncio.sleep(0.01)
         port = server.servers[0].sockets[0].getsockname()[1]
         async with connect(f"ws://127.0.0.1:{port}{path}", proxy=None, max_queue=None) as websocket:
-            for number, piece in enumerate(pieces(b"\1\1" * 1600, 320)):
+            for number, piece in enumerate(pieces(b"\1\1" * 16_000, 6400)):
                 if number == 1:
                     slow.clear()  # the first opens the stream
                 taken = service.metrics.audio.total()

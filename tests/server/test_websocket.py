@@ -1,4 +1,5 @@
 import json
+import time
 
 import numpy as np
 import pytest
@@ -50,6 +51,18 @@ def test_fragmented_messages_keep_their_place(server, letters, sample_pcm):
             websocket.send(piece if start % 9000 else [piece[:11], piece[11:]])
         websocket.send('{"type": "end"}')
         assert finals(read_messages(websocket)) == expected_finals(letters, sample_pcm)
+
+
+def test_audio_that_looks_like_a_frame_stays_audio(server):
+    """Whole frames that come alone are read by a short cut, which a part of one must not take."""
+    inner = Frame(Opcode.BINARY, bytes(200)).serialize(mask=True)
+    header = bytes([0x82, 0xFE, 0, len(inner), 0, 0, 0, 0])
+    with server.connect() as websocket:
+        for data in (inner, inner, inner, header, inner, inner):
+            websocket.socket.sendall(data)
+            time.sleep(0.02)
+        websocket.send('{"type": "end"}')
+        assert read_messages(websocket)[-1]["duration"] * 32000 == pytest.approx(800 + len(inner))
 
 
 def test_options_reach_the_stream(server, letters, sample_pcm):

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from stapes.engine import Handle
     from stapes.enrich.refine import Refiner, SecondPass
 
-FILES_AT_ONCE = {"cpu": 16, "cuda": 64}
+FILES_AT_ONCE = {"cpu": 32, "cuda": 64}
 _BLOCK_SECONDS = 4.0
 
 

@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from stapes.engine import Handle
     from stapes.enrich.refine import Refiner
 
+_COUNTING_SECONDS = 0.09  # shorter messages share their bookkeeping
 _MOST_UNANSWERED = 16
 _MOST_WARNINGS_KEPT = 1000  # each `configure` can bring more
 _MOST_UNREAD_SNAPSHOTS = 2  # each can be megabytes
@@ -93,7 +94,7 @@ class Session:
         self.handles: list[Handle] = []
         self._channels_behind = 0
         self._saving: deque[tuple[int, int]] = deque()  # the offset and flushes of each request
-        self._saved_at = 0.0
+        self._saved_at = self._counted_seconds = 0.0
         self._shown: dict[int, float] = {}  # what each channel's last partial rests on
         self._arrivals = _Arrivals()
         self._reason: StapesError | None = None  # raised after the last words or snapshot
@@ -152,15 +153,15 @@ class Session:
         """Headerless, in the streams' format, and split anywhere."""
         if self.state is not State.RUNNING:
             return
-        backlog = 0.0
         for handle in self.handles:
             handle.push(audio)
-            backlog = max(backlog, handle.backlog)
         self.offset += len(audio)
-        self.seconds += (seconds := len(audio) * self.seconds_per_byte)
-        self._context.metrics.audio.add(seconds := seconds * len(self.handles))
-        self.model.metrics.audio.add(seconds)
+        self.seconds += len(audio) * self.seconds_per_byte
+        if self.seconds - self._counted_seconds < _COUNTING_SECONDS:
+            return
+        self._count_audio()
         self._arrivals.note(self.offset * self.seconds_per_byte)
+        backlog = max([handle.backlog for handle in self.handles])
         if backlog > self._most_backlog and not self._channels_behind:
             self._channels_behind = len(self.handles)
             caught_up = functools.partial(self._context.post, self._receive_caught_up)
@@ -231,6 +232,7 @@ class Session:
 
     def close(self) -> None:
         self.state = State.CLOSED
+        self._count_audio()
         self._outbox.close()
         for handle in self.handles:
             handle.cancel()
@@ -272,10 +274,17 @@ class Session:
     ) -> None:
         if self.state is State.RUNNING:
             self._outbox.unanswered += 1
+            self._count_audio()
             for handle in self.handles:
                 order(handle)
         elif self.state is State.WAITING and without_audio:
             self._put(without_audio)
+
+    def _count_audio(self) -> None:
+        seconds = (self.seconds - self._counted_seconds) * len(self.handles)
+        self._counted_seconds = self.seconds
+        self._context.metrics.audio.add(seconds)
+        self.model.metrics.audio.add(seconds)
 
     def _put(self, item: SessionEvent | StapesError) -> None:
         self._outbox.put(item)

@@ -2,16 +2,20 @@
 
 import asyncio
 import time
+from collections.abc import Generator
 from typing import Any
 
 from uvicorn.protocols.http.h11_impl import H11Protocol
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
-from websockets.frames import Frame
+from websockets.frames import Frame, apply_mask  # type: ignore[attr-defined]
+from websockets.protocol import OPEN
+from websockets.streams import StreamReader
 
 from stapes.protocols.transports import FAST_PATH, FastPath
 
 _SLICE_BYTES = 4096
 _TURN_SECONDS = 0.001
+_WHOLE_BINARY, _MASKED, _LONG = 0x82, 0x80, 126  # in the header of a frame (RFC 6455)
 
 
 class HttpProtocol(H11Protocol):
@@ -50,23 +54,53 @@ class HttpProtocol(H11Protocol):
             self._timer.cancel()
 
 
+class _ParserWatch:
+    """An open connection's parser waits in `at_eof` between frames, and never within one."""
+
+    def __init__(self, reader: StreamReader) -> None:
+        self.is_between_frames, self._at_eof = False, reader.at_eof
+        reader.at_eof = self._wait  # type: ignore[method-assign]
+
+    def _wait(self) -> Generator[None, None, bool]:
+        self.is_between_frames = True
+        has_ended = yield from self._at_eof()
+        self.is_between_frames = False
+        return has_ended
+
+
 class WebSocketProtocol(WebSocketsSansIOProtocol):
     """Offers the fast path, past ASGI's queue, a task switch and two changes to the socket's
     polling. And it parses a flood of messages in turns, so that it cannot stall other connections.
     """
 
     _fast_path: FastPath | None = None
-    _is_awaited = False
+    _parser: _ParserWatch | None = None
+    _is_awaited = _is_in_fragments = False
     _unparsed = memoryview(b"")
 
     def data_received(self, data: bytes) -> None:
         if self._unparsed:
             self._unparsed = memoryview(bytes(self._unparsed) + data)
         elif len(data) <= _SLICE_BYTES:
-            super().data_received(data)
+            if not self._offer_lone_frame(data):
+                super().data_received(data)
         else:
             self._unparsed = memoryview(data)
             self._parse_for_a_turn()
+
+    def _offer_lone_frame(self, data: bytes) -> bool:
+        """Nearly every read is one whole frame of audio, which the general parser is slow for."""
+        if not (self._parser and self._parser.is_between_frames and self.conn.state is OPEN):
+            return False
+        if len(data) < 8 or data[0] != _WHOLE_BINARY or self._is_in_fragments:
+            return False
+        size, start = data[1] - _MASKED, 6
+        if size == _LONG:
+            size, start = data[2] << 8 | data[3], 8
+        elif size > _LONG:
+            return False
+        is_whole = len(data) == start + size
+        return is_whole and self._offer(apply_mask(data[start:], data[start - 4 : start]))
 
     def _parse_for_a_turn(self, paused: bool = False) -> None:
         deadline = time.monotonic() + _TURN_SECONDS
@@ -84,6 +118,7 @@ class WebSocketProtocol(WebSocketsSansIOProtocol):
     async def run_asgi(self) -> None:
         extensions: dict[str, Any] = self.scope["extensions"]
         extensions[FAST_PATH] = self._fast_path = FastPath(self._limit_messages)
+        self._parser = _ParserWatch(self.conn.reader)
         await super().run_asgi()
 
     async def receive(self) -> Any:
@@ -95,12 +130,17 @@ class WebSocketProtocol(WebSocketsSansIOProtocol):
             if self._unparsed and not self.transport.is_closing():
                 self.transport.pause_reading()  # uvicorn resumes once its queue is empty
 
+    def handle_cont(self, event: Frame) -> None:
+        self._is_in_fragments = not event.fin
+        super().handle_cont(event)
+
     def handle_bytes(self, event: Frame) -> None:
+        self._is_in_fragments = not event.fin
         if not (event.fin and self._offer(bytes(event.data))):
             super().handle_bytes(event)
 
     def handle_text(self, event: Frame) -> None:
-        data = bytes(event.data)
+        data, self._is_in_fragments = bytes(event.data), not event.fin
         if not (event.fin and data.isascii() and self._offer(data.decode())):
             super().handle_text(event)
 
