@@ -1,8 +1,8 @@
-"""stapes beside its peers, in turn and pinned to one core: the table and plots of the docs.
+"""stapes beside its peers, in turn and pinned to one core: the second table of docs/speed.md.
 
     python benchmarks/speed.py MANIFEST [--plots DIR] [--short]
 
-It needs Linux, two quiet cores, and the `test` and `benchmark` extras, and takes about 20 minutes.
+It needs Linux, two quiet cores, and the `test` and `benchmark` extras, and takes a few minutes.
 Tables go to standard output, and progress to standard error.
 """
 
@@ -10,7 +10,6 @@ import argparse
 import importlib
 import multiprocessing
 import os
-import platform
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -19,12 +18,12 @@ os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))  # for the transducer's weights
 
-from speed_parts.report import Report, table
+from speed_parts.report import Report, processor, table
 
 PARTS = {
     "step": ["step"],
     "transducer": ["transducer"],
-    "server": ["live", "files", "memory", "workers"],
+    "server": ["memory", "workers"],
 }
 HEADER = "work", "stapes", "beside", "ratio"
 
@@ -36,33 +35,20 @@ def parse_options() -> argparse.Namespace:
     add, parts = parser.add_argument, [part for names in PARTS.values() for part in names]
     add("manifest", help="speech, with texts")
     add("--parts", nargs="+", choices=parts, default=parts)
-    add("--plots", type=Path, metavar="DIR", help="draw lag.svg and batch-size.svg there")
-    add("--model", default="embedded", help="for the server and `stapes transcribe`")
-    add("--seconds", type=float, default=300, help="that a count of streams must hold")
-    add("--probe-seconds", type=float, default=3, help="of each trial on the way")
-    add("--start", type=int, default=140, help="streams of the first probe")
-    add("--margin", type=float, default=0.3, help="below the best probe, for the long trial")
+    add("--plots", type=Path, metavar="DIR", help="draw batch-size.svg there")
+    add("--model", default="embedded", help="for the server")
+    add("--probe-seconds", type=float, default=3, help="of each of the server's trials")
     add("--repeats", type=int, default=3)
-    add("--peer-seconds", type=float, default=15, help="of speech for each turn of pocketsphinx")
-    add("--files", type=int, help="transcribe only so many of the recordings")
-    add("--file-minutes", type=float, default=40, help="to transcribe, by repeating them")
     add("--keep", type=Path, metavar="DIR", help="reuse the transducers (800 MB) there")
     add("--short", action="store_true", help="seconds in place of minutes, and no repeats")
     options = parser.parse_args()
     if options.short:
-        vars(options).update(seconds=1, probe_seconds=1, repeats=1, peer_seconds=1)
-        vars(options).update(files=10, file_minutes=0)
+        vars(options).update(probe_seconds=1, repeats=1)
     return options
 
 
 def run_part(module: str, options: argparse.Namespace) -> Report:
     return importlib.import_module(f"speed_parts.{module}").run(options)
-
-
-def processor() -> str:
-    lines = Path("/proc/cpuinfo").read_text().splitlines()
-    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
-    return next(names, platform.machine())
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """What the parts measure, as Markdown and plots."""
 
+import platform
 import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -50,6 +51,12 @@ class Report:
     versions: list[str] = field(default_factory=list)
     details: list[str] = field(default_factory=list)
     plots: list[Plot] = field(default_factory=list)
+
+
+def processor() -> str:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return next(names, platform.machine())
 
 
 def spread(values: Sequence[float], digits: int = 1) -> str:
