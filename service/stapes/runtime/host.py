@@ -12,6 +12,7 @@ from stapes.native import dsp
 from stapes.runtime.session import CPU
 
 MAX_BATCH = 64
+_MOST_FUSED_BATCH = 32  # a larger one is no cheaper for each stream, and makes all of them later
 # A model with much state gains little from a large batch, and its first row waits for its last.
 _MOST_BATCH_STATE_BYTES = 24 * 2**20
 
@@ -35,7 +36,8 @@ class HostEncoder:
         fitting = (
             _MOST_BATCH_STATE_BYTES // max(self.state_bytes, 1) if device == "cpu" else MAX_BATCH
         )
-        self.max_batch = min(MAX_BATCH, manifest.max_batch or MAX_BATCH, max(fitting, 1))
+        most = _MOST_FUSED_BATCH if kernel.startswith("fused") else MAX_BATCH
+        self.max_batch = min(most, manifest.max_batch or MAX_BATCH, max(fitting, 1))
 
     def new_slot(self, saved: bytes | None = None) -> HostSlot:
         return HostSlot(self._initial if saved is None else saved)

@@ -47,7 +47,7 @@ class LoadMeter:
         self._clock, self._cpu_clock = clock, cpu_clock
         self._quota = _CPU_TARGET * cores * audio_per_cpu_second
         self._saturated = False
-        self._lagging_until = 0.0
+        self._lagging_until = self._recent_audio = self._recent_cpu = 0.0
         self._begin_window()
 
     def record_batch(self, size: int, audio_seconds: float, waited: float, cost: float = 1) -> None:
@@ -98,7 +98,10 @@ class LoadMeter:
         cpu = self._cpu_clock() - self._cpu_began
         lag = self._waited / max(self._steps, 1) + self._loop_delay / max(self._wake_ups, 1)
         if self._audio >= elapsed * _ALWAYS_ADMITTED and cpu > 0:
-            self._speed = self._audio / cpu
+            # A batch counts where it ends, so one window alone can be a tenth off.
+            self._recent_audio = self._recent_audio / 2 + self._audio
+            self._recent_cpu = self._recent_cpu / 2 + cpu
+            self._speed = self._recent_audio / self._recent_cpu
         if lag > self._max_lag and elapsed < self._calm_down:
             self._lagging_until = now + self._calm_down
         busy = cpu / elapsed / self._cores
