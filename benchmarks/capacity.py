@@ -44,6 +44,7 @@ PARTS = ["speech", "admission", "calls", "large", "files", "product", "sets"]
 LARGE, LARGE_LAG = "stapes-en-large", 0.2
 OTHER_SETS = ("avx512-vnni", "avx2")
 AROUND_THE_NETWORK = 0.002  # a guess at a stream's share of the core, for the first probe
+FIRST_LOAD, STEP = 0.92, 1.06
 
 
 class Table:
@@ -75,8 +76,8 @@ class Table:
     def speech(self, name: str = "") -> Iterator[Row]:
         name = name or instruction_sets()[0]
         bare = self._bare_step(None, name)
-        start = round(1 / (1 / bare + AROUND_THE_NETWORK))
-        held = self._capacity(f"steady speech, {name}", self.tape, start, name=name)
+        guess = round(1 / (1 / bare + AROUND_THE_NETWORK))
+        held = self._capacity(f"steady speech, {name}", self.tape, guess, name=name)
         self.held = self.held or held.streams
         yield Row(f"steady speech, `{name}`", _described(held), *self.beside_peer(held.streams))
         yield Row("the same", "", f"the network alone: {bare:.0f}", f"{held.streams / bare:.2f}")
@@ -106,8 +107,8 @@ class Table:
         yield Row("one side of a call", _described(held), f"the first row: {self.held}", share)
 
     def large(self) -> Iterator[Row]:
-        start = round(0.6 * self._bare_step(LARGE, instruction_sets()[0]))
-        held = self._capacity(LARGE, self.tape, start, f"--model={LARGE}", lag=LARGE_LAG)
+        guess = round(0.7 * self._bare_step(LARGE, instruction_sets()[0]))
+        held = self._capacity(LARGE, self.tape, guess, f"--model={LARGE}", lag=LARGE_LAG)
         yield Row(f"steady speech, `{LARGE}`", _described(held), *self.beside_peer(held.streams))
 
     def files(self) -> Iterator[Row]:
@@ -163,7 +164,7 @@ class Table:
         return len(slots) * recognizer.chunk_seconds / statistics.median(times)
 
     def _capacity(
-        self, title: str, tape: Tape, start: int, *flags: str, name: str = "", lag: float = 0.1
+        self, title: str, tape: Tape, guess: int, *flags: str, name: str = "", lag: float = 0.1
     ) -> Result:
         """The overload guard is off, so that lag alone decides."""
 
@@ -176,9 +177,25 @@ class Table:
             bench = Bench(Endpoint(server.url, None), tape, lag, server, None, report)
             if options.streams:
                 return bench.measure(options.streams, options.seconds)
-            bench.measure(max(start // 4, 1), 1)  # warms the caches, and starts the curve
-            held = bench.find_capacity(options.seconds, 3, start, margin=0.03)
+            held = walk(bench, guess, options.seconds)
         return held or sys.exit(f"not even one stream held: {title}")
+
+
+def walk(bench: Bench, guess: int, seconds: float) -> Result | None:
+    """Starts where a light load's CPU time points, and moves up or down until the outcome changes.
+    That takes half the time of the search that `stapes bench` makes with no guess."""
+    light = bench.measure(math.ceil(0.6 * guess), 3)
+    streams, held, has_failed = (
+        math.ceil(FIRST_LOAD * light.streams / (light.cpu or 1)),
+        None,
+        False,
+    )
+    while streams and not (held and has_failed):
+        if (result := bench.measure(streams, seconds)).fault:
+            streams, has_failed = int(streams / STEP), True
+        else:
+            streams, held = math.ceil(streams * STEP), result
+    return held
 
 
 def _note(result: Result) -> None:
@@ -206,7 +223,7 @@ def main() -> None:
     add("manifest", help="speech, with texts")
     add("--parts", nargs="+", choices=PARTS, default=PARTS)
     add("--plots", type=Path, metavar="DIR", help="draw lag.svg there")
-    add("--seconds", type=float, default=15, help="that a count of streams must hold (15)")
+    add("--seconds", type=float, default=12, help="that a count of streams must hold (12)")
     add("--streams", type=int, help="try this count only, in place of each search")
     add("--short", action="store_true", help="only tries the command, with a few streams")
     parser.set_defaults(tape_seconds=1800, peer_seconds=15, files=None, copies=2, repeats=3)
