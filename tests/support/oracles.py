@@ -16,6 +16,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 REQUIREMENTS = {
+    "agents": ["pipecat-ai[deepgram]==1.15.0", "livekit-plugins-deepgram==1.8.9"],
     "paddle": ["paddlepaddle==2.6.2", "numpy<2", "setuptools"],
     "tensorflow": ["tensorflow-cpu==2.19.1"],
 }
@@ -23,7 +24,7 @@ UV = [sys.executable, "-m", "uv", "--quiet"]
 
 
 def older_python():
-    """Neither framework has wheels for Python 3.13 or later."""
+    """Paddle and TensorFlow have no wheels for Python 3.13 or later."""
     if sys.version_info < (3, 13):
         return sys.executable
     find = [sys.executable, "-m", "uv", "python", "find", "--system", "--no-project", ">=3.9,<3.13"]

@@ -101,7 +101,8 @@ class AsyncLiveStream:
             message = msgspec.convert(changes, messages.Configure)
         except msgspec.ValidationError as error:
             raise OptionError(f"the stream cannot be configured so: {error}") from None
-        await self._add(messages.encode(message).decode())
+        if not self._ended:  # `feed` may have ended it meanwhile
+            await self._add(messages.encode(message).decode())
 
     async def end(self) -> None:
         if not self._ended:
