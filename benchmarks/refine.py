@@ -1,24 +1,24 @@
-"""The second pass against Whisper alone, on one core.
+"""The second pass's errors and cost, on one core.
 
-    python benchmarks/refine.py MANIFEST... [--parts recordings joined noise delay] [--limit N]
+    python benchmarks/refine.py MANIFEST... [--parts joined answers alone noise] [--limit N]
 
-recordings  word error rate with each recording as a stream of its own
-joined      the same with a manifest joined into one stream, with a second between recordings
-noise       words given for ten minutes of silence, hiss and hum
-delay       time from the end of speech to the final, and streams per core, on the joined stream
+joined   word errors and streams per core, with a manifest joined into one stream
+answers  short recordings, 2 s apart in one stream: how many come back with anything wrong
+alone    the same int8 Whisper by itself: greedy, on each whole recording, in a full 30 s window
+noise    words given for ten minutes of silence, hiss and hum
 
-"Whisper alone" is the same int8 model, with greedy search, on each whole recording in a full
-30 s window. "Live" refines each final as it comes; "file" packs them, as `transcribe` does.
-The part `alone` gives only Whisper alone, and its speed. --keep saves that for later runs.
+"Live" refines each final as it comes; "file" packs them, as `transcribe` does. --keep saves the
+texts of Whisper alone for later runs.
 """
 
 import argparse
-import functools
 import hashlib
 import json
 import time
+from bisect import bisect
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -28,15 +28,17 @@ from stapes.audio.files import Samples
 from stapes.audio.pauses import quietest_moment
 from stapes.batch.manifests import read_manifest
 from stapes.enrich.refine.models import prepare
-from stapes.enrich.refine.whisper import SAMPLE_RATE, WINDOW_SECONDS, Whisper
+from stapes.enrich.refine.whisper import SAMPLE_RATE, WINDOW_SECONDS, Request, Whisper
 from stapes.events import Final
 from stapes.refine import Refiner
 from stapes.streams.options import StreamOptions
 from stapes.text.scoring import Score, score
 
-PARTS = ("recordings", "joined", "noise", "delay")
+PARTS = ("joined", "answers", "alone", "noise")
 MODES = ("live", "file")
 MESSAGE = SAMPLE_RATE // 10
+NAMES = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
+DIGITS = {"oh": "0", **{name: str(digit) for digit, name in enumerate(NAMES)}}
 
 
 @dataclass
@@ -44,7 +46,6 @@ class Pass:
     """What one pass made of one stream."""
 
     finals: list[Final]
-    delays: list[float]
     cpu_seconds: float
 
     @property
@@ -57,7 +58,7 @@ class Bench:
         self.recognizer = Recognizer(options.model, threads=1)
         self.refiner = Refiner(options.refine, threads=1)
         self.name, self.keep, self.modes = options.refine, options.keep, options.modes
-        self.whisper = Whisper(prepare(options.refine), "cpu", "en", 1, 1, beam=1)
+        self.whisper = Whisper(prepare(options.refine), "cpu", 1, 1, plain=True)
 
     def first(self, samples: Samples) -> Pass:
         stream, began = self.recognizer.stream(keep_audio=True), time.process_time()
@@ -67,26 +68,17 @@ class Bench:
             for event in stream.accept(samples[start : start + MESSAGE])
         ]
         finals = [event for event in [*events, *stream.finish()] if isinstance(event, Final)]
-        delays = [final.processed - final.end for final in finals if final.reason == "pause"]
-        return Pass(finals, delays, time.process_time() - began)
+        return Pass(finals, time.process_time() - began)
 
     def live(self, first: Pass) -> Pass:
-        """A delay is on the stream's clock: the endpoint, the queue, and the measured rewrite."""
         second_pass, began = self.refiner.open(), time.process_time()
-        finals, delays, free_at = [], [], 0.0
-        for final in first.finals:
-            submitted = time.perf_counter()
-            if refined := second_pass.submit(final).result():
-                finals.append(refined)
-            free_at = max(free_at, final.processed) + time.perf_counter() - submitted
-            if refined and final.reason == "pause":
-                delays.append(free_at - final.end)
-        return Pass(finals, delays, first.cpu_seconds + time.process_time() - began)
+        finals = [done for final in first.finals if (done := second_pass.submit(final).result())]
+        return Pass(finals, first.cpu_seconds + time.process_time() - began)
 
     def file(self, first: Pass) -> Pass:
         began = time.process_time()
         finals = list(self.refiner.refine_all(first.finals, StreamOptions()))
-        return Pass(finals, [], first.cpu_seconds + time.process_time() - began)
+        return Pass(finals, first.cpu_seconds + time.process_time() - began)
 
     def alone(self, samples: Samples) -> tuple[str, float]:
         """The text, and the CPU seconds that it took."""
@@ -102,7 +94,7 @@ class Bench:
 
     def _read_whole(self, samples: Samples) -> str:
         if len(samples) <= WINDOW_SECONDS * SAMPLE_RATE:
-            return " ".join(word.word for word in self.whisper.read(samples).words)
+            return " ".join(word.word for word in self.whisper.read(Request(samples)).words)
         search = samples[15 * SAMPLE_RATE : 29 * SAMPLE_RATE]
         cut = int((15 + quietest_moment(search, SAMPLE_RATE, 0.3)) * SAMPLE_RATE)
         return f"{self._read_whole(samples[:cut])} {self._read_whole(samples[cut:])}"
@@ -116,44 +108,40 @@ class SpeechSet:
         self.name, self.bench = f"{manifest.stem} ({count})", bench
         self.texts = [recording.text or "" for recording in recordings]
         self.audio = [recording.read() for recording in recordings]
-        self.seconds = sum(len(samples) / SAMPLE_RATE + 1 for samples in self.audio)
 
-    @functools.cached_property
-    def alone(self) -> tuple[Sequence[str], float]:
-        texts, seconds = zip(*map(self.bench.alone, self.audio), strict=True)
-        return texts, sum(seconds)
-
-    @functools.cached_property
-    def joined(self) -> list[Pass]:
-        first = self.bench.first(np.concatenate([np.pad(a, (0, SAMPLE_RATE)) for a in self.audio]))
-        return [first, *(getattr(self.bench, mode)(first) for mode in self.bench.modes)]
-
-    def rate(self, hypotheses: Sequence[str]) -> str:
-        return f"{sum(map(score, self.texts, hypotheses), Score()).rate:.1%}"
+    def joined(self, pause: int) -> tuple[list[Pass], list[float]]:
+        """Each pass, and the time at which each recording's pause ends."""
+        padded = [np.pad(samples, (0, pause * SAMPLE_RATE)) for samples in self.audio]
+        first = self.bench.first(np.concatenate(padded))
+        passes = [first, *(getattr(self.bench, mode)(first) for mode in self.bench.modes)]
+        return passes, [*accumulate(len(samples) / SAMPLE_RATE for samples in padded)]
 
 
-def recordings_row(speech: SpeechSet) -> Iterator[Sequence[object]]:
-    bench = speech.bench
-    first = [bench.first(samples) for samples in speech.audio]
-    refined = (map(getattr(bench, mode), first) for mode in bench.modes)
-    rates = [speech.rate([one.text for one in passes]) for passes in (first, *refined)]
-    yield speech.name, *rates, speech.rate(speech.alone[0])
+def joined_row(speech: SpeechSet) -> Iterator[object]:
+    passes, ends = speech.joined(1)
+    for one in passes:
+        rate = score(" ".join(speech.texts), one.text).rate
+        yield f"{rate:.1%}, {ends[-1] / one.cpu_seconds:.1f} per core"
 
 
-def alone_row(speech: SpeechSet) -> Iterator[Sequence[object]]:
-    texts, seconds = speech.alone
-    yield speech.name, speech.rate(texts), f"{seconds / len(texts):.1f}"
+def answers_row(speech: SpeechSet) -> Iterator[object]:
+    def bare(text: str) -> str:
+        """The same however a number is written."""
+        words = "".join(c if c.isalnum() else " " for c in text.lower()).split()
+        return "".join(DIGITS.get(word, word) for word in words)
+
+    passes, ends = speech.joined(2)
+    for one in passes:
+        heard = [""] * len(ends)
+        for final in one.finals:
+            heard[min(bisect(ends, final.start + 1), len(ends) - 1)] += f" {final.text}"
+        yield sum(bare(said) != bare(text) for said, text in zip(speech.texts, heard, strict=True))
 
 
-def joined_row(speech: SpeechSet) -> Iterator[Sequence[object]]:
-    texts = [*(one.text for one in speech.joined), " ".join(speech.alone[0])]
-    yield speech.name, *(f"{score(' '.join(speech.texts), text).rate:.1%}" for text in texts)
-
-
-def delay_rows(speech: SpeechSet) -> Iterator[Sequence[object]]:
-    for label, one in zip(("none", *speech.bench.modes), speech.joined, strict=True):
-        delays = [f"{np.percentile(one.delays, p):.2f}" if one.delays else "" for p in (50, 95)]
-        yield speech.name, label, *delays, f"{speech.seconds / one.cpu_seconds:.1f}"
+def alone_row(speech: SpeechSet) -> Iterator[object]:
+    texts, seconds = zip(*map(speech.bench.alone, speech.audio), strict=True)
+    yield f"{sum(map(score, speech.texts, texts), Score()).rate:.1%}"
+    yield f"{sum(seconds) / len(texts):.1f}"
 
 
 def noise_rows(bench: Bench, minutes: float) -> Iterator[Sequence[object]]:
@@ -187,7 +175,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("manifests", nargs="*", type=Path)
-    parser.add_argument("--parts", nargs="+", choices=[*PARTS, "alone"], default=PARTS)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=["joined", "noise"])
     parser.add_argument("--modes", nargs="+", choices=MODES, default=MODES)
     parser.add_argument("--model", help="of the first pass (default: the embedded one)")
     parser.add_argument("--refine", default="openai/whisper-base")
@@ -197,12 +185,11 @@ def main() -> None:
     options = parser.parse_args()
     bench = Bench(options)
     sets = [SpeechSet(m, 3 if options.short else options.limit, bench) for m in options.manifests]
-    rates = " | ".join(["first pass", *(f"refined, {m}" for m in options.modes), "Whisper alone"])
+    passes = " | ".join(["first pass", *(f"refined, {mode}" for mode in options.modes)])
     tables = {
-        "recordings": (f"recordings | {rates}", recordings_row),
+        "joined": (f"word errors, streams | {passes}", joined_row),
+        "answers": (f"wrong answers | {passes}", answers_row),
         "alone": ("recordings | Whisper alone | CPU seconds for each", alone_row),
-        "joined": (f"joined | {rates}", joined_row),
-        "delay": ("set | second pass | median delay, s | 95%, s | streams per core", delay_rows),
     }
     for part in options.parts:
         if part == "noise":
@@ -210,7 +197,7 @@ def main() -> None:
             table("sound | minutes | first-pass words | words", rows)
         else:
             header, make = tables[part]
-            table(header, (row for speech in sets for row in make(speech)))
+            table(header, ((speech.name, *make(speech)) for speech in sets))
     print(f"Finals by outcome: {dict(bench.refiner.counts)}")
 
 

@@ -23,6 +23,10 @@ def join_words(texts: Iterable[str]) -> str:
     return text if text.isascii() else _NEEDLESS_SPACE.sub("", text)
 
 
+def ends_unspaced(text: str) -> bool:
+    return re.fullmatch(_UNSPACED, text[-1:]) is not None
+
+
 def continuation(before: str, text: str) -> str:
     """`text`, with a space first if it needs one after `before`."""
     return join_words((before[-1], text))[1:] if before else text

@@ -25,7 +25,7 @@ from support.installs import Machine, newest_python
 from support.recordings import encode
 from support.server import PATIENCE, Server, transcript
 from support.tools import ROOT
-from support.whisper import TINY
+from support.whisper import WHISPER
 
 pytestmark = pytest.mark.skipif(
     not os.environ.get("STAPES_TEST_INSTALL"), reason="needs STAPES_TEST_INSTALL=1 and PyPI"
@@ -105,7 +105,7 @@ def assert_uses_every_library(mp3, sample_text):
     """The second pass, ONNX Runtime's own ops, and the libraries behind manifests and scores."""
 
     def check(machine):
-        command = "transcribe", mp3, "--refine", TINY, "--hotword", "selfish", "--format", "json"
+        command = "transcribe", mp3, "--refine", WHISPER, "--hotword", "selfish", "--format", "json"
         refined = json.loads(machine.stapes(*command))
         assert all(utterance["refined"] for utterance in refined["utterances"])
         assert score(sample_text, refined["text"]).rate < 0.15

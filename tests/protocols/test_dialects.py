@@ -39,9 +39,14 @@ MODEL = SimpleNamespace(
     ),
 )
 SERVICE = SimpleNamespace(
-    settings=Settings(), largest_snapshot=1 << 26, model=lambda *_, **__: MODEL, models={}
+    refiner=None,
+    settings=Settings(),
+    largest_snapshot=1 << 26,
+    model=lambda *_, **__: MODEL,
+    models={},
 )
 SESSION = SimpleNamespace(
+    language="en",
     **{"id": "0" * 32, "model": MODEL, "channels": 1, "warnings": [], "finals": {}, "tag": None},
     **{"resumable": False, "offset": 0, "options": SimpleNamespace(split_channels=False)},
 )

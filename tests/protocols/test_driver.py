@@ -119,16 +119,16 @@ def test_no_stream_queues_behind_long_set_ups(service, sample_pcm, monkeypatch):
 class HeldRefiner:
     """Holds a file's finals until they are flushed."""
 
-    bottleneck = None
+    bottleneck, late = None, 0
 
     def __init__(self):
         self.held, self.open = [], lambda options, live: self
         self.cancel = self.close = lambda: None
 
-    def wanted(self, options):
-        return options.refine is not False
+    def options_for(self, options, spoken, *, live):
+        return options.updated(keep_audio=options.refine is not False)
 
-    def submit(self, final):
+    def submit(self, final, *, deadline):
         assert len(final.audio.samples)
         self.held.append((final, Future()))
         return self.held[-1][1]

@@ -13,7 +13,7 @@ from stapes.audio.resample import resample
 from support.dialects import BEARER, ask_wyoming, converse, open_socket, pieces, wyoming_audio
 from support.recordings import wav
 from support.server import PATIENCE, Server, transcript
-from support.whisper import TINY, tiny_whisper
+from support.whisper import WHISPER, whisper_folder
 
 RATE = 24000  # the only one that OpenAI's Realtime API has
 
@@ -97,9 +97,9 @@ def test_the_same_words(route, server, http, audio, expect):
 
 @pytest.fixture(scope="module")
 def refining():
-    tiny_whisper()
+    whisper_folder()
     with (
-        Server("--refine", TINY, "--refine-threads", 1, "--wyoming-port", 0) as server,
+        Server("--refine", WHISPER, "--refine-threads", 1, "--wyoming-port", 0) as server,
         httpx.Client(base_url=server.http, timeout=PATIENCE) as http,
     ):
         yield server, http

@@ -15,7 +15,7 @@ from stapes.enrich.refine.whisper import load_cublas
 from stapes.errors import ModelError, StapesError
 from stapes.refine import Refiner
 from support.tools import require
-from support.whisper import TINY, tiny_whisper
+from support.whisper import WHISPER, whisper_folder
 
 SETTINGS = ["config.json", "tokenizer.json"]
 FLOAT32 = ["model.fp32-00001-of-00002.safetensors", "model.fp32-00002-of-00002.safetensors"]
@@ -24,8 +24,8 @@ OTHERS = ["flax_model.msgpack", "pytorch_model.bin", "pytorch_model.fp32-00001-o
 
 
 @pytest.fixture(scope="module")
-def tiny():
-    return tiny_whisper()
+def whisper():
+    return whisper_folder()
 
 
 @pytest.fixture
@@ -71,20 +71,20 @@ def test_a_hub_model_that_needs_no_conversion_is_asked_for_once(hub, tmp_path, m
     assert prepare("someone/converted").samefile(folder)
 
 
-def test_a_converted_hub_model_needs_no_network(tiny, monkeypatch):
+def test_a_converted_hub_model_needs_no_network(whisper, monkeypatch):
     monkeypatch.setattr("huggingface_hub.snapshot_download", None)
-    assert prepare(TINY) == prepare("tiny") == tiny
+    assert prepare(WHISPER) == prepare("base") == whisper
 
 
-def test_a_folder_is_converted_once_and_without_pytorch(tiny, tmp_path, monkeypatch):
+def test_a_folder_is_converted_once_and_without_pytorch(whisper, tmp_path, monkeypatch):
     from huggingface_hub import hf_hub_download
 
-    source = Path(hf_hub_download(TINY, "model.safetensors")).parent
+    source = Path(hf_hub_download(WHISPER, "model.safetensors")).parent
     (tmp_path / "torch.py").write_text("raise SystemExit('PyTorch was imported')")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     converted = prepare(source)
-    assert (converted / "model.bin").read_bytes() == (tiny / "model.bin").read_bytes()
+    assert (converted / "model.bin").read_bytes() == (whisper / "model.bin").read_bytes()
     monkeypatch.setattr(subprocess, "run", None)
     assert prepare(source) == converted
 
@@ -100,14 +100,14 @@ def test_unusable_models_name_the_cause(tmp_path, monkeypatch):
     assert list((tmp_path / "cache/stapes/whisper").iterdir()) == []
     monkeypatch.setitem(sys.modules, "ctranslate2", None)
     with pytest.raises(ModelError, match="`refine` extra"):
-        prepare(TINY)
+        prepare(WHISPER)
 
 
 @pytest.mark.parametrize(
     ("name", "cause"), [("model.bin", "cannot load"), ("tokenizer.json", "cannot read")]
 )
-def test_a_damaged_file_is_the_models_fault(name, cause, tiny, tmp_path):
-    for path in tiny.iterdir():
+def test_a_damaged_file_is_the_models_fault(name, cause, whisper, tmp_path):
+    for path in whisper.iterdir():
         if path.name == name:
             (tmp_path / name).write_bytes(path.read_bytes()[:5000])
         else:
@@ -117,10 +117,10 @@ def test_a_damaged_file_is_the_models_fault(name, cause, tiny, tmp_path):
 
 
 @pytest.mark.parametrize("changed", ["tokenizers.Tokenizer", "ctranslate2.models.Whisper"])
-def test_a_library_that_has_changed_is_not_the_models_fault(changed, tiny, monkeypatch):
+def test_a_library_that_has_changed_is_not_the_models_fault(changed, whisper, monkeypatch):
     monkeypatch.setattr(changed, object)
     with pytest.raises((AttributeError, TypeError)):
-        Refiner(tiny)
+        Refiner(whisper)
 
 
 def test_a_failure_of_the_converter_is_not_the_models_fault(tmp_path, monkeypatch, capfd):

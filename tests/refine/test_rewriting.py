@@ -10,7 +10,7 @@ from stapes.enrich.refine.rewriting import Rewriter
 from stapes.enrich.refine.whisper import Reading
 from stapes.events import Word
 from support.finals import spoken
-from support.second_pass import Script, heard, reading
+from support.second_pass import Script, heard, reading, seconds
 
 SENTENCE = "the cat sat on the mat all day long"
 
@@ -41,7 +41,7 @@ def test_a_poor_first_pass_does_not_veto_a_confident_rewrite():
         Reading((), ran_on=True),
         reading(""),
         reading("The cat."),
-        reading("The cat sat on the mat," + " the mat," * 5),
+        reading("The cat sat on the mat," + " the mat," * 5 + " all day long."),
         reading("Please subscribe, you will enjoy our newest videos!", confidence=0.1),
         reading("Please subscribe, you will enjoy our newest videos!", no_speech=0.8),
         reading(" ".join(f"{word}{n}" for n in range(5) for word in SENTENCE.split())),
@@ -53,10 +53,80 @@ def test_runaway_or_invented_text_falls_back(bad):
     assert rewrite(first, bad) == replace(first, refined=False)
 
 
-def test_a_doubtful_quick_reading_is_redone_in_a_full_window():
-    script = Script(reading("Go home now. Go home now.", is_quick=True), reading("Go home now."))
+def test_a_doubtful_quick_reading_is_redone_with_care():
+    script = Script(
+        reading("Go home, go home, go home now.", is_quick=True), reading("Go home now.")
+    )
     assert Rewriter(script).rewrite([heard("go home now")])[0].text == "Go home now."
-    assert [call["quick"] for call in script.calls] == [True, False]
+    assert [bool(call.quick_tokens) for call in script.calls] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("first", "whisper", "final"),
+    [
+        ("five", "5 5", "5"),
+        ("five five", "5 5", "5 5"),
+        ("five five", "5 5 5 5 5 5", "5 5"),
+        ("oh no", "No? No?", "No?"),
+        ("one hundred", "100 100", "100"),
+        (
+            "well short of breath",
+            "Well, short of breath, short of breath, short.",
+            "Well, short of breath.",
+        ),
+    ],
+)
+def test_words_come_as_often_as_they_were_said(first, whisper, final):
+    assert rewrite(heard(first, confidence=0.7), reading(whisper)).text == final
+
+
+def test_a_loop_that_ran_on_needs_no_second_reading():
+    script = Script(reading("Stop. " * 9, ran_on=True, is_quick=True))
+    (refined,) = Rewriter(script).rewrite([first := heard("stop")])
+    assert (refined.text, refined.start, len(script.calls)) == ("Stop.", first.start, 1)
+
+
+@pytest.mark.parametrize(
+    ("first", "whisper", "confidence", "final"),
+    [
+        ("it is two hundred forty nine dollars", "It is $240.9.", 0.8, "It is $249."),
+        ("it is two hundred forty nine dollars", "It is $2.49.", 0.95, "It is $249."),
+        (
+            "they spent about three billion",
+            "They spent about 3.",
+            0.95,
+            "They spent about 3 billion.",
+        ),
+        ("they met at noon", "They met at Newton.", 0.3, "They met at noon."),
+        ("they met at new ten", "They met at Newton.", 0.9, "They met at Newton."),
+        ("so that is all i know", "So that is all.", 0.9, "So that is all I know."),
+        ("five", "Bye.", 0.6, "5."),
+        ("and how are you", "How are you?", 0.9, "And how are you?"),
+        ("one zero zero six", "1,006", 0.9, "1006"),
+        ("the pin is four two two nine", "The PIN is 429.", 0.8, "The PIN is 4229."),
+        ("um i i think so", "I think so.", 0.9, "I think so."),
+    ],
+)
+def test_what_the_first_pass_is_sure_of_stays(first, whisper, confidence, final):
+    said = reading(whisper, confidence=confidence)
+    assert rewrite(heard(first, confidence=0.95), said).text == final
+    assert rewrite(heard(first, confidence=0.6), said).text == whisper
+
+
+def test_digits_that_run_together_in_a_window_go_back_to_their_finals():
+    finals = [
+        heard(word, 3 * n, confidence=0.6) for n, word in enumerate(["four", "five", "three"])
+    ]
+    script = Script(reading("453."), *map(reading, "453"))
+    assert [result.text for result in Rewriter(script).rewrite(finals)] == ["4", "5", "3"]
+
+
+def test_without_a_first_pass_whisper_decides():
+    piece = replace(heard("x " * 20), text="", words=())
+    assert rewrite(piece, reading("No, no, gracias.")).text == "No, no, gracias."
+    assert rewrite(piece, reading("Gracias.", no_speech=0.8, confidence=0.2)) is None
+    full, half = reading("uno dos", ran_on=True), reading("Hola.")
+    assert rewrite(piece, full, half).text == "Hola. Hola."
 
 
 def test_real_repetition_is_kept():
@@ -78,8 +148,8 @@ def test_a_stray_word_that_whisper_takes_for_noise_is_dropped():
 def test_hotwords_prompt_the_model_and_outlast_its_spelling():
     script = Script(reading("We run Cuber Netties. Yes."))
     rewriter = Rewriter(script, [("Kubernetes",), ("New", "York")])
-    (refined,) = rewriter.rewrite([heard("we run Kubernetes now yes")])
-    assert script.calls[0]["prompt"] == "Kubernetes, New York."
+    (refined,) = rewriter.rewrite([heard("we run Kubernetes yes")])
+    assert script.calls[0].hints == "Kubernetes, New York."
     assert refined.text == "We run Kubernetes. Yes."
 
 
@@ -91,7 +161,7 @@ def test_packed_finals_get_their_own_words_and_a_skipped_one_is_redone():
     results = Rewriter(script).rewrite(finals)
     assert [r.text for r in results] == ["Good morning.", SENTENCE.upper(), "Good night!"]
     assert [r.start for r in results] == [final.start for final in finals]
-    assert len(script.calls) == 2
+    assert [call.context for call in script.calls] == ["", "Good morning."]
 
 
 def test_a_last_word_that_takes_in_the_pause_stays_in_its_utterance():
@@ -107,7 +177,7 @@ def test_an_utterance_longer_than_the_window_is_read_in_halves():
     script = Script(reading(half.upper()))
     (refined,) = Rewriter(script).rewrite([heard(f"{half} | {half}")])
     assert refined.text == f"{half} {half}".upper()
-    assert [call["seconds"] < 30 for call in script.calls] == [True, True]
+    assert [seconds(call) < 30 for call in script.calls] == [True, True]
 
 
 WORDS = st.lists(st.sampled_from(["a", "b", "two", "2", "c!"]), min_size=1, max_size=8)

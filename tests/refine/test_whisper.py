@@ -1,4 +1,4 @@
-"""With the real whisper-tiny, which is downloaded once."""
+"""With the real whisper-base, which is downloaded once."""
 
 import json
 
@@ -6,7 +6,7 @@ import httpx
 import numpy as np
 import pytest
 
-from stapes import Recognizer
+from stapes import Final, Recognizer
 from stapes.cli import main
 from stapes.enrich.refine.vocabulary import Vocabulary
 from stapes.enrich.refine.whisper import log_mel, mel_filters
@@ -14,17 +14,17 @@ from stapes.errors import DeviceError, OptionError
 from stapes.refine import Refiner
 from stapes.text.scoring import score
 from support.server import Server
-from support.whisper import TINY, tiny_whisper
+from support.whisper import WHISPER, whisper_folder
 
 
 @pytest.fixture(scope="module")
-def tiny():
-    return tiny_whisper()
+def whisper():
+    return whisper_folder()
 
 
 @pytest.fixture(scope="module")
-def refining(tiny):
-    recognizer = Recognizer(threads=1, refine=TINY)
+def refining(whisper):
+    recognizer = Recognizer(threads=1, refine=WHISPER)
     yield recognizer
     recognizer.refiner.close()
 
@@ -57,9 +57,10 @@ def test_a_call_can_opt_out(refining, recognizer, sample_path):
         recognizer.transcribe(sample_path, refine=True)
 
 
-def test_the_command_takes_a_converted_folder(tiny, refined, capsys):
+def test_the_command_takes_a_converted_folder(whisper, refined, capsys):
     assert (
-        main(["transcribe", "--sample", "--refine", str(tiny), "--threads", "1", "-f", "json"]) == 0
+        main(["transcribe", "--sample", "--refine", str(whisper), "--threads", "1", "-f", "json"])
+        == 0
     )
     result = json.loads(capsys.readouterr().out)
     assert result["text"] == refined.text
@@ -67,9 +68,9 @@ def test_the_command_takes_a_converted_folder(tiny, refined, capsys):
 
 
 def test_the_server_refines_streams_and_uploads(
-    tiny, refined, sample_pcm, sample_path, sample_text
+    whisper, refined, sample_pcm, sample_path, sample_text
 ):
-    with Server("--refine", TINY, "--refine-threads", 1) as server:
+    with Server("--refine", WHISPER, "--refine-threads", 1) as server:
         messages = server.stream(sample_pcm)
         opted_out = server.stream(sample_pcm, refine="false")
         upload = httpx.post(
@@ -86,16 +87,24 @@ def test_the_server_refines_streams_and_uploads(
     assert upload.json()["text"] == refined.text
 
 
-def test_unusable_settings_name_the_cause(tiny, monkeypatch):
+def test_unusable_settings_name_the_cause(whisper, monkeypatch):
     with pytest.raises(OptionError, match="language 'xx'"):
-        Refiner(tiny, language="xx")
+        Refiner(whisper, language="xx")
     monkeypatch.setattr("ctranslate2.get_cuda_device_count", lambda: 0)
     with pytest.raises(DeviceError, match="no CUDA device"):
-        Refiner(tiny, device="cuda")
+        Refiner(whisper, device="cuda")
 
 
-def test_special_tokens_in_a_hotword_are_only_text(tiny):
-    vocabulary = Vocabulary(tiny / "tokenizer.json")
+def test_special_tokens_in_a_hotword_are_only_text(whisper):
+    vocabulary = Vocabulary(whisper / "tokenizer.json")
     tokens = vocabulary.encode("Zoë <|en|>")
     assert max(tokens) < vocabulary.special("endoftext") < vocabulary.special("en")
     assert vocabulary.decode(tokens) == " Zoë <|en|>"
+
+
+def test_words_said_one_at_a_time_come_once_each(refining, sample_audio):
+    man, silence = sample_audio[37100:45500], np.zeros(32000, np.float32)
+    stream, second_pass = refining.stream(keep_audio=True), refining.refiner.open()
+    events = stream.accept(np.concatenate([silence, man] * 3)) + stream.finish()
+    finals = [second_pass.submit(event).result() for event in events if isinstance(event, Final)]
+    assert [(len(final.words), final.refined) for final in finals] == [(1, True)] * 3

@@ -37,15 +37,16 @@ class Handle:
 
 
 class Refiner:
-    bottleneck = None
+    bottleneck, late = None, 0
 
     def __init__(self):
-        self.results, self.orders = [], []
+        self.results, self.orders, self.deadlines = [], [], []
 
     def open(self, options, *, live):
         return self
 
-    def submit(self, final):
+    def submit(self, final, *, deadline):
+        self.deadlines.append(deadline)
         self.results.append(Future())
         return self.results[-1]
 
@@ -231,6 +232,24 @@ def test_noise_takes_its_partial_back():
     assert events(session) == [Partial("uh", 0.1), Partial("", final.processed)]
     session.close()
     assert refiner.orders == ["cancel"]
+
+
+def test_only_a_real_time_stream_has_deadlines_and_late_finals_are_counted(monkeypatch):
+    clock = SimpleNamespace(now=0.0)
+    monkeypatch.setattr(
+        "stapes.sessions.second_pass.time", SimpleNamespace(monotonic=lambda: clock.now)
+    )
+    session = make(chunk=100, refiner=(refiner := Refiner()))
+    for pace, seconds in ((1, 5), (50, 60), (1, 30)):  # the burst is as after a resume
+        for _ in range(10 * seconds):
+            clock.now += 0.1 / pace
+            session.receive_audio(SECOND[: len(SECOND) // 10])
+        session.handles[0].tell(spoken("one"))
+    assert refiner.deadlines == [1.5, float("inf"), 1.5]
+    refiner.late = 1
+    for result in refiner.results:
+        result.set_result(spoken("One."))
+    assert session.metrics.late_finals.total() == 1
 
 
 def test_only_a_stream_ahead_of_real_time_waits_for_the_second_pass():

@@ -22,6 +22,10 @@ def heard(text, start=0.0, *, level=0.3, **fields):
     return replace(final, audio=Clip(samples, RATE, start))
 
 
+def seconds(request):
+    return len(request.samples) / RATE
+
+
 def reading(text, start=0.5, *, confidence=0.9, **fields):
     """What Whisper might say of `heard` audio: the same pace, a little late."""
     words = spoken(text, start + 0.04, confidence=confidence).words if text else ()
@@ -31,15 +35,15 @@ def reading(text, start=0.5, *, confidence=0.9, **fields):
 class Script:
     """Gives its readings in turn, and then the last one for ever. It waits while `go` is clear."""
 
+    languages = ("en", "es")
+
     def __init__(self, *readings):
         self.readings, self.calls = list(readings), []
         self.entered, self.go = threading.Event(), threading.Event()
         self.go.set()
 
-    def read(self, samples, prompt, prefix, quick):
-        self.calls.append(
-            {"seconds": len(samples) / RATE, "prompt": prompt, "prefix": prefix, "quick": quick}
-        )
+    def read(self, request):
+        self.calls.append(request)
         self.entered.set()
         assert self.go.wait(120)
         result = self.readings[min(len(self.calls), len(self.readings)) - 1]

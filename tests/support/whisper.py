@@ -1,16 +1,16 @@
-"""The real whisper-tiny, which is downloaded once."""
+"""The real whisper-base, which is downloaded once."""
 
 from stapes.enrich.refine.models import prepare
 from stapes.errors import ModelError
 from support.tools import require
 
-TINY = "openai/whisper-tiny"
+WHISPER = "openai/whisper-base"
 
 
-def tiny_whisper():
+def whisper_folder():
     """Its converted folder."""
     try:
-        return prepare(TINY)
+        return prepare(WHISPER)
     except ModelError as error:
         if "fetching it failed" not in str(error):
             raise

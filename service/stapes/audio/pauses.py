@@ -8,6 +8,7 @@ _BAND_EDGES_HZ = (200, 700, 1800, 3800)
 _SYLLABLE_HOPS = 12
 # Hiss and hum wander by up to 4 dB in these bands. A syllable rises far more, even at 0 dB SNR.
 _SYLLABLE_DB = 5.0
+_SPEECH_RANGE_DB = 30.0
 _SILENCE = 1e-11
 
 
@@ -19,6 +20,14 @@ def quietest_moment(samples: NDArray[np.float32], sample_rate: int, width: float
         return len(samples) / sample_rate / 2
     first = int(np.convolve(level, np.ones(hops), "valid").argmin())
     return (first + (hops + 1) / 2) * round(_HOP_SECONDS * sample_rate) / sample_rate
+
+
+def first_sound(samples: NDArray[np.float32], sample_rate: int) -> float:
+    """The seconds of quiet before anything that is loud enough to be speech."""
+    power = _band_power(samples, sample_rate).sum(axis=1)
+    if not len(power):
+        return 0.0
+    return int((power >= power.max() * 10 ** (-_SPEECH_RANGE_DB / 10)).argmax()) * _HOP_SECONDS
 
 
 def may_be_speech(samples: NDArray[np.float32], sample_rate: int) -> bool:

@@ -157,7 +157,7 @@ class _File:
         self._sample_rate = reader.sample_rate
         self._length = max((end or reader.estimated_duration or 0) - job.start, 0)
         self.result.warnings = reader.warnings
-        refiner = self._owner.refiner
+        refiner, recognizer = self._owner.refiner, self._owner.recognizer
         for number in range(reader.channels) if settings.separate_channels else [None]:
             options = settings.options.updated(
                 sample_rate=reader.sample_rate,
@@ -165,10 +165,11 @@ class _File:
                 channel=number,
                 encoding="pcm_f32le",
                 partials=False,
-                keep_audio=refiner is not None,
             )
+            if refiner:
+                options = refiner.options_for(options, recognizer.bundle.manifest.language)
             notices: deque[Notice] = deque()
-            stream = self._owner.recognizer.stream(options, whole_file=True)
+            stream = recognizer.stream(options, whole_file=True)
             handle = self._owner.engine.open(
                 stream, functools.partial(self._notify, notices), live=False
             )

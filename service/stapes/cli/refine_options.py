@@ -15,8 +15,6 @@ def refiner_arguments(options: Any) -> dict[str, Any] | None:
     """The arguments of `Refiner`, from `options` that has the flags as attributes."""
     if not options.refine:
         return None
-    given = {
-        name: getattr(options, f"refine_{name}", None) for name in ("threads", "language", "queue")
-    }
-    chosen = {name: value for name, value in given.items() if value is not None}
-    return {"model": options.refine, "device": options.device, **chosen}
+    threads = {} if options.refine_threads is None else {"threads": options.refine_threads}
+    language = options.refine_language
+    return {"model": options.refine, "device": options.device, "language": language, **threads}

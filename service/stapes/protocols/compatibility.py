@@ -13,6 +13,8 @@ from stapes.protocols.dialect import Audio, Commands, Request
 from stapes.sessions.logs import log
 from stapes.sessions.models import Model
 from stapes.sessions.refusals import BadMessage
+from stapes.sessions.service import Service
+from stapes.streams.options import language_code
 
 T = TypeVar("T")
 
@@ -74,17 +76,25 @@ def refine(request: Request) -> bool | None:
     return typed("refine", text, bool) if text else None
 
 
-def check_language(model: Model, asked: Sequence[str], warnings: list[str]) -> None:
-    """Refuses unless the model's language is among those asked for, if any."""
-    wanted = {_without_region(language) for language in asked if language}
-    spoken = model.language
-    if not wanted or (spoken and _without_region(spoken) in wanted):
-        return
-    if spoken is None or wanted & {"auto", "multi"}:
+def choose_language(
+    service: Service, model: Model, asked: Sequence[str], warnings: list[str]
+) -> str | None:
+    """Of those asked for, the model's own, or else the first that the second pass knows."""
+    wanted, spoken = [language_code(tag) for tag in asked if tag], model.language
+    if not wanted:
+        return None
+    known = service.refiner.languages if service.refiner else ()
+    if spoken and language_code(spoken) in wanted:
+        return spoken
+    if chosen := next((code for code in wanted if code in known), None):
+        return chosen
+    if spoken is None or {"auto", "multi"} & {*wanted}:
         warnings += no_effect(["language"])
-        return
+        return None
+    cure = "nor does the second pass" if known else "start the server with --refine for others"
     raise OptionError(
-        f"the model {model.name} recognises the language {spoken}, not {shown(', '.join(asked))}"
+        f"the model {model.name} recognises the language {spoken}, "
+        f"not {shown(', '.join(filter(None, asked)))}; {cure}"
     )
 
 
@@ -101,8 +111,3 @@ def bare(word: str) -> str:
 
 def log_confidence(word: Word) -> float:
     return round(math.log(max(word.confidence, 1e-6)), 4)
-
-
-def _without_region(language: str) -> str:
-    primary = language.lower().replace("_", "-").partition("-")[0]
-    return "en" if primary == "english" else primary

@@ -49,7 +49,7 @@ class Wyoming(Dialect):
             self._texts.append(event.text)
         elif isinstance(event, Done):
             compatibility.log_warnings(self.protocol, self._session.warnings)
-            language = self._session.model.language
+            language = self._session.language
             text, self._texts = join_words(self._texts), []
             yield _event(
                 "transcript", {"text": text} | ({"language": language} if language else {})
@@ -110,11 +110,13 @@ class Wyoming(Dialect):
     def _open(self, audio_format: dict[str, Any]) -> Commands:
         asked, warnings, self._format = self._asked, list[str](), audio_format
         model = self.service.model(typed("name", asked.get("name") or "", str), or_default=True)
-        language = typed("language", asked.get("language") or "", str)
-        compatibility.check_language(model, [language], warnings)
+        tag = typed("language", asked.get("language") or "", str)
+        language = compatibility.choose_language(self.service, model, [tag], warnings)
         context = typed("context", asked.get("context") or {}, dict[str, Any])
         refine = False if context.get("refine") is False else None
-        stream = StreamOptions(format=True, partials=False, refine=refine, **audio_format)
+        stream = StreamOptions(
+            format=True, partials=False, refine=refine, language=language, **audio_format
+        )
         plain = SessionOptions(protocol=self.protocol, stream=stream, model=model.name)
         hints = [
             hint
@@ -137,8 +139,10 @@ class Wyoming(Dialect):
             about = {"attribution": {"name": "stapes", "url": ""}, "installed": True}
             return {"name": name, "description": description, "version": None, **about}
 
+        others = self.service.refiner.languages if self.service.refiner else ()
         models = [
-            artifact(name, name) | {"languages": [model.language or "en"]}
+            artifact(name, name)
+            | {"languages": [*dict.fromkeys([model.language or "en", *others])]}
             for name, model in self.service.models.items()
         ]
         return artifact("stapes", "Streaming speech recognition") | {"models": models}

@@ -78,7 +78,9 @@ class Recognizer:
         if refine is not None:
             from stapes.enrich import refine as second_pass
 
-            self.refiner = second_pass.Refiner(refine, device=self.device, threads=threads)
+            self.refiner = second_pass.Refiner(
+                refine, device=self.device, threads=threads, language=None
+            )
 
     def stream(
         self, options: StreamOptions | None = None, *, whole_file: bool = False, **changes: Any
@@ -99,9 +101,15 @@ class Recognizer:
                 "refine=True needs Recognizer(refine=MODEL).transcribe, or a stream with "
                 "keep_audio=True whose finals go to a Refiner"
             )
-        return Stream(
-            StreamState(self._pipeline, options, chain_for(options, english=self.takes_formatting))
-        )
+        if options.is_foreign_to(spoken := self.bundle.manifest.language):
+            if not options.keep_audio or options.phrases:
+                raise OptionError(
+                    f"the model {self.name} recognises the language {spoken}, not "
+                    f"{options.language!r}; other languages need a second pass, and take no phrases"
+                )
+            options = options.updated(partials=False, fillers=True)
+        chain = chain_for(options, english=self.takes_formatting)
+        return Stream(StreamState(self._pipeline, options, chain, whole_file=whole_file))
 
     def restore(self, snapshot: bytes) -> Stream:
         """Continues a stream from `Stream.snapshot`. Send it the input from its `offset` on."""
@@ -206,7 +214,8 @@ class Recognizer:
 
     def _transcribe_pieces(self, pieces: Iterable[Audio], options: StreamOptions) -> Transcript:
         refiner = self.refiner if self.refiner and self.refiner.wanted(options) else None
-        options = options.updated(keep_audio=True) if refiner else options
+        if refiner:
+            options = refiner.options_for(options, self.bundle.manifest.language)
         formats, options = options.format and self.takes_formatting, options.updated(format=False)
         stream = self.stream(options, whole_file=True, partials=False, progress=False)
         for warning in stream.warnings:

@@ -117,6 +117,9 @@ class Metrics:
             "Finals, by what the second pass did.",
             ("second_pass", ("refined", "skipped", "off")),
         )
+        self.late_finals = Metric(
+            self, "counter", "late_finals_total", "Finals skipped at the second pass's deadline."
+        )
         self.handed = Metric(
             self, "counter", "handed_connections_total", "Connections handed to workers."
         )

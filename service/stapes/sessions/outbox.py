@@ -118,7 +118,7 @@ class Outbox:
             if isinstance(item, _Refining):
                 if not item.result.done():
                     return
-                item = item.result.result() or Withdrawn(item.processed)
+                item = item.result.exception() or item.result.result() or Withdrawn(item.processed)
             self._in_line.popleft()
             self.unread.append((channel, item))
 

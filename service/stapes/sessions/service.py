@@ -122,6 +122,7 @@ class Service:
             self._check_room(own=1)
             if resumed:
                 streams = await _run(self._short_set_ups, model.recognizer.restore, resumed.streams)
+                self._check_language(model, streams[0].options)
             else:
                 streams = await self.make_streams(model, options, options.stream)
             if self.draining:
@@ -163,7 +164,9 @@ class Service:
         phrases, is_first = self._count_phrases(options), options is asked.stream
         if options.refine and not self.refiner:
             raise OptionError("this server has no second pass; start it with --refine MODEL")
-        options = replace(options, keep_audio=bool(self.refiner and self.refiner.wanted(options)))
+        options = replace(options, keep_audio=False)
+        if self.refiner:
+            options = self.refiner.options_for(options, model.language, live=asked.live)
         if self.settings.keep_silence and options.skip_silence is None:
             options = replace(options, skip_silence=False)
         wanted = [options]
@@ -189,6 +192,7 @@ class Service:
             session.options, warnings = asked, session.streams[0].warnings
         else:
             options = changed(session.handles[0].options, changes)
+            self._check_language(session.model, options)
             is_long = self._count_phrases(options) > _FEW_PHRASES
             threads = self._long_set_ups if is_long else self._short_set_ups
             made = await _run(threads, lambda handle: handle.prepare(changes), session.handles)
@@ -196,6 +200,13 @@ class Service:
             warnings = made[0].warnings
         for warning in warnings if changes.keys() & {"hotwords", "phrases"} else ():
             session.warn("skipped_hotword", warning)
+
+    def _check_language(self, model: Model, options: StreamOptions) -> None:
+        """For a stream under way. In another language than the model's, it has no first pass."""
+        if self.refiner and options.keep_audio:
+            self.refiner.options_for(options, model.language)
+        elif options.is_foreign_to(model.language):
+            raise SnapshotError("a stream in this language needs a server with --refine")
 
     def _count_phrases(self, options: StreamOptions) -> int:
         count = len(options.hotwords) + len(options.phrases)

@@ -108,6 +108,11 @@ class Session:
         return len(self.streams)
 
     @property
+    def language(self) -> str | None:
+        """Of the text."""
+        return self.streams[0].options.language or self.model.language
+
+    @property
     def is_open(self) -> bool:
         return self.state is State.RUNNING or self.state is State.WAITING
 
@@ -119,7 +124,7 @@ class Session:
             or len(outbox.unread) >= FULL
             or outbox.unanswered > _MOST_UNANSWERED
             or len(self._saving) > _MOST_UNREAD_SNAPSHOTS
-            or (outbox.second_passes and outbox.second_passes.holds_back(self.seconds))
+            or (outbox.second_passes and outbox.second_passes.holds_back)
         )
 
     def start(self, streams: Sequence[Stream], *, verbatim: bool = True) -> None:
@@ -143,7 +148,10 @@ class Session:
             self._most_backlog = math.inf
         outbox.expect([self.finals[channel] for channel in range(len(streams))])
         if options.keep_audio and context.refiner:
-            outbox.second_passes = SecondPasses(context.refiner, options, live=self.options.live)
+            deadline = context.settings.refine_deadline_ms / 1000 or None
+            outbox.second_passes = SecondPasses(
+                context.refiner, options, live=self.options.live, deadline=deadline
+            )
             outbox.on_refined = functools.partial(context.post, self._receive_refined)
         for channel, stream in enumerate(streams):
             callback = functools.partial(context.post, self.receive_notices, channel)
@@ -156,7 +164,9 @@ class Session:
         for handle in self.handles:
             handle.push(audio)
         self.offset += len(audio)
-        self.seconds += len(audio) * self.seconds_per_byte
+        self.seconds += (seconds := len(audio) * self.seconds_per_byte)
+        if self._outbox.second_passes:
+            self._outbox.second_passes.note_audio(seconds)
         if self.seconds - self._counted_seconds < _COUNTING_SECONDS:
             return
         self._count_audio()
@@ -295,6 +305,8 @@ class Session:
         self.on_change()
 
     def _receive_refined(self) -> None:
+        if self._outbox.second_passes:
+            self._context.metrics.late_finals.add(self._outbox.second_passes.newly_late())
         self._outbox.advance()
         self.on_change()
 

@@ -52,9 +52,15 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     refine_threads: Annotated[
         int | None, _flag("N", "threads for it; by default from the CPU quota")
     ] = None
-    refine_language: Annotated[str, _flag("CODE", "the language that it hears")] = "en"
+    refine_language: Annotated[
+        str | None, _flag("CODE", "the language where a request names none; by default the model's")
+    ] = None
+    refine_deadline_ms: Annotated[
+        float,
+        _flag("MS", "how long a real-time stream's final waits for it; 0 is no limit", most=60_000),
+    ] = 1500.0
     refine_queue: Annotated[
-        int, _flag("N", "live windows that may wait for it; past that, finals go out unrefined")
+        int, _flag("N", "live finals that may wait for it; past that, they go out unrefined")
     ] = 8
 
     host: Annotated[

@@ -43,6 +43,7 @@ class StreamOptions:
     early_speech_start: bool = False  # speech events, which start at a voice and not at its words
     skip_silence: bool | None = None  # None skips it with the models that come with stapes
     refine: bool | None = None  # None takes the second pass wherever one is loaded
+    language: str | None = None  # one that the model does not know needs a second pass
     keep_audio: bool = False  # each final carries its audio
     speakers: bool | int = False  # label who spoke: how many there are, or True to find that out
 
@@ -67,7 +68,18 @@ class StreamOptions:
             object.__setattr__(self, "speakers", count or False)
         if self.speakers and self.encoding == "features":
             raise OptionError("speakers are told apart by their audio, not by ready-made features")
+        if self.language is not None:
+            code = language_code(self.language) if isinstance(self.language, str) else ""
+            if not re.fullmatch("[a-z]{2,3}", code):
+                raise OptionError(
+                    f"language must be a code such as es or pt-BR, not {_shown(self.language)}"
+                )
+            object.__setattr__(self, "language", code)
         self.for_search()
+
+    def is_foreign_to(self, spoken: str | None) -> bool:
+        """Whether a model of that language, if it names one, cannot give this stream's words."""
+        return bool(spoken and self.language and self.language != language_code(spoken))
 
     def for_search(self) -> SearchOptions:
         return SearchOptions(
@@ -102,11 +114,11 @@ class StreamOptions:
                 values[name] = int(text) if is_count else _TRUTH.get(text.lower(), text)
             elif name == "hotword_boost":
                 values[name] = float(text) if re.fullmatch(r"[0-9]*\.?[0-9]+", text) else text
-            elif name == "encoding":
+            elif name in ("encoding", "language"):
                 values[name] = text
             else:
                 others = ("hotword", "hotword_boost", "phrase", "channel", "encoding", "speakers")
-                raise _unknown(name, (*others, *switches, *_RANGES))
+                raise _unknown(name, (*others, "language", *switches, *_RANGES))
         return cls(**values)
 
 
@@ -116,6 +128,12 @@ _OPTIONAL_SWITCHES = ("refine", "skip_silence")
 _RANGES: dict[str, tuple[Any, Any]] = {
     name: (kind.ge, kind.le) for name, kind in _TYPES.items() if isinstance(kind, inspect.IntType)
 }
+
+
+def language_code(tag: str) -> str:
+    """Without its region or script."""
+    primary = tag.lower().replace("_", "-").partition("-")[0]
+    return "en" if primary == "english" else primary
 
 
 def _shown(value: object) -> str:

@@ -9,6 +9,7 @@ from stapes.errors import OptionError
 from stapes.events import Event, Output, Reason
 from stapes.search import SearchState
 from stapes.streams.configuration import Configuration, SavedConfiguration
+from stapes.streams.foreign import ForeignUtterances, Pieces, SavedPieces
 from stapes.streams.gate import Gate
 from stapes.streams.input import Mark, StreamInput
 from stapes.streams.migration import ContinuedSearch, Migration
@@ -29,6 +30,8 @@ class StreamState:
         chain: Chain,
         saved: Snapshot | None = None,
         migration: Migration | None = None,
+        *,
+        whole_file: bool = False,
     ) -> None:
         """`migration` comes with a snapshot that an earlier version of the model made."""
         self.pipeline, self.options = pipeline, options
@@ -64,7 +67,12 @@ class StreamState:
         self.search: SearchState = (
             search.restore(exact.blob("search"), wanted) if exact else search.start(wanted)
         )
-        self.utterances = Utterances(self.search, pipeline.timing, options, self.input, chain)
+        kind = Utterances
+        if options.is_foreign_to(manifest.language):
+            in_pieces = saved.read(SavedPieces).in_pieces if saved else whole_file
+            # Speakers are told apart by the speech that the model has found.
+            kind = Pieces if in_pieces and not options.speakers else ForeignUtterances
+        self.utterances = kind(self.search, pipeline.timing, options, self.input, chain)
         if saved:
             self._load_utterance(self.utterances, saved, migration)
             if changes := saved.read(SavedConfiguration).next_options:

@@ -229,9 +229,12 @@ class Utterances:
         if self._input.keep_from != NEVER:
             clip = self._input.cut_clip(self._cut_time(final))
             final = replace(final, audio=replace(clip, **self._new_lists))
-        if finals := self._chain.finals(final):
+        if finals := self._finished(final):
             self._shown = ""
             events += finals
+
+    def _finished(self, final: Final) -> list[Final]:
+        return self._chain.finals(final)
 
     def _end_speech(
         self, words: Sequence[Word], reason: Reason, events: list[Event], processed: float

@@ -14,7 +14,7 @@ _SOUNDS_ALIKE = 0.6
 
 
 def letters(words: Iterable[Word]) -> str:
-    return "".join(_key(word.word) for word in words)
+    return "".join(key_of(word.word) for word in words)
 
 
 def similarity(first: Iterable[Word], second: Iterable[Word]) -> float:
@@ -28,12 +28,12 @@ def timed(rewritten: Sequence[Word], first: Sequence[Word], start: float, end: f
     The result is in order, without overlaps, and within `start` and `end`.
     """
     first = write_numbers(
-        [replace(word, word=_key(word.word)) for word in first if _key(word.word)]
+        [replace(word, word=key_of(word.word)) for word in first if key_of(word.word)]
     )
     words = list(rewritten)
-    keys = [_key(word.word) for word in words]
+    keys = [key_of(word.word) for word in words]
     anchored = set()
-    for block in LCSseq.opcodes([_key(word.word) for word in first], keys):
+    for block in LCSseq.opcodes([key_of(word.word) for word in first], keys):
         if block.tag != "equal":
             continue
         for i, heard in enumerate(first[block.src_start : block.src_end], block.dest_start):
@@ -86,9 +86,9 @@ def with_hotwords(
 ) -> list[Word]:
     """A hotword of the first pass stays wherever Whisper wrote something like it."""
     words = list(rewritten)
-    keys = [_key(word.word) for word in first]
+    keys = [key_of(word.word) for word in first]
     for hotword in hotwords:
-        wanted = [_key(word) for word in hotword]
+        wanted = [key_of(word) for word in hotword]
         for i in range(len(first) - len(wanted) + 1):
             if keys[i] == wanted[0] and keys[i : i + len(wanted)] == wanted:
                 _restore(words, first[i : i + len(wanted)], hotword)
@@ -116,5 +116,5 @@ def _restore(words: list[Word], heard: Sequence[Word], spelling: Sequence[str]) 
     words[best] = [replace(word, word=text) for word, text in zip(heard, texts, strict=True)]
 
 
-def _key(word: str) -> str:
+def key_of(word: str) -> str:
     return "".join(filter(str.isalnum, word.lower()))

@@ -16,7 +16,7 @@ _GUESSING = 0.3
 _REPEATS = 4
 _FASTEST_LETTERS_PER_SECOND = 28
 _STRAY_WORDS = 2
-_SURE = 0.8
+_SURE, _HALF_SURE = 0.8, 0.5
 
 
 class Verdict(Enum):
@@ -47,8 +47,15 @@ def judge(
     return Verdict.BAD if loops or skips or invents else Verdict.GOOD
 
 
+def judge_alone(words: Sequence[Word], reading: Reading) -> Verdict:
+    """Where there is no first pass to compare with."""
+    if not words or (reading.no_speech > _NO_SPEECH and _mean_confidence(words) < _HALF_SURE):
+        return Verdict.NOISE
+    return Verdict.BAD if reading.ran_on else Verdict.GOOD
+
+
 def _is_doubtful(words: Sequence[Word], written: int, heard: int) -> bool:
-    """A stricter test for a quick reading, whose rejection only costs a full one."""
+    """A stricter test for a quick reading, whose rejection only costs a careful one."""
     keys = [letters([word]) for word in words]
     pairs = list(pairwise(keys))
     echoes = len(pairs) - len(set(pairs))

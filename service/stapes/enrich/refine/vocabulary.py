@@ -30,6 +30,11 @@ class Vocabulary:
         """The number of `<|name|>`, or None."""
         return self._tokenizer.token_to_id(f"<|{name}|>")
 
+    def languages(self) -> tuple[str, ...]:
+        """Their tokens stand between two others."""
+        numbers = range(self.special("startoftranscript") + 1, self.special("translate"))
+        return tuple(self._tokenizer.id_to_token(number).strip("<|>") for number in numbers)
+
     def encode(self, words: str) -> list[int]:
         return list(self._tokenizer.encode(f" {words}", **self._settings).ids) if words else []
 

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stapes.enrich.refine.vocabulary import Vocabulary
-from stapes.errors import DeviceError, ModelError, OptionError
-from stapes.events import Word
+from stapes.errors import DeviceError, ModelError
+from stapes.events import Word, ends_unspaced
 
 SAMPLE_RATE = 16000
 WINDOW_SECONDS = 30
@@ -21,8 +21,27 @@ WINDOW_SECONDS = 30
 _FFT, _HOP = 400, 160
 _ATTENTION_FRAME_SECONDS = 0.02
 _POSITIONS, _PROMPT_TOKENS = 448, 120
-_QUICK_FRAMES, _QUICK_PADDING, _QUICK_SHARE = 1000, 300, 0.8
+_CONTEXT_TOKENS = 32
+# Frames of padding that the encoder gets after the audio, in place of the rest of 30 s.
+_QUICK_PADDING, _CAREFUL_PADDING, _LEAST_FRAMES = 100, 600, 300
+_QUICK_SECONDS = 22  # a longer window costs so much that the careful search adds little
+_SILENT_OUTPUTS, _SILENT_LEVEL = 150, -0.7
 _TOKENS_PER_SECOND = 9  # twice what fast speech needs
+_TOKENS_PER_FOREIGN_SECOND = 25  # some scripts take several for a letter
+_BEAM = 4
+
+
+@dataclass(frozen=True)
+class Request:
+    samples: NDArray[np.float32]
+    language: str = "en"
+    hints: str = ""
+    """Suggests spellings."""
+    context: str = ""
+    """What was said just before."""
+    quick_tokens: int | None = None
+    """Asks for a quick reading of at most so many tokens: greedy, and with little padding. It is
+    several times faster, but misses the end more often, and loops."""
 
 
 @dataclass(frozen=True)
@@ -32,15 +51,16 @@ class Reading:
     no_speech: float = 0.0
     """The model's own probability that nobody speaks."""
     ran_on: bool = False
-    """It was stopped, having written more than anyone could say in the time."""
+    """It was stopped at its limit of tokens."""
     is_quick: bool = False
-    """It came from a shortened window, so a full one may do better."""
+    """A careful reading may do better."""
 
 
 class Whisper:
     def __init__(
-        self, folder: Path, device: str, language: str, workers: int, threads: int, beam: int = 4
+        self, folder: Path, device: str, workers: int, threads: int, *, plain: bool = False
     ) -> None:
+        """`plain` is Whisper as others run it, to compare with: full windows, and no beam."""
         import ctranslate2
 
         self._vocabulary = Vocabulary(folder / "tokenizer.json")
@@ -59,45 +79,38 @@ class Whisper:
             if "CUDA" in str(error):
                 raise DeviceError(f"Whisper cannot run on CUDA here: {error}") from error
             raise ModelError(f"cannot load the Whisper model in {folder}: {error}") from error
-        self._beam = beam
         self._storage = ctranslate2.StorageView.from_array
         self._filters = mel_filters(self._model.n_mels)
+        self._end, self._beam = self._special("endoftext"), 1 if plain else _BEAM
+        self.languages = self._vocabulary.languages() if self._model.is_multilingual else ("en",)
+        self._silence: NDArray[np.float32] | None = None
         # A GPU gains little by it, and the large-v3 family (128 bins) is untried.
-        self._may_hurry = device == "cpu" and self._model.n_mels == 80
-        self._start = [self._special("startoftranscript")]
-        is_known = len(language) <= 3 and self._special(language) is not None
-        if not (is_known if self._model.is_multilingual else language == "en"):
-            raise OptionError(f"this Whisper model does not know the language {language!r}")
-        if self._model.is_multilingual:
-            self._start += [self._special(language), self._special("transcribe")]
-        self._end = self._special("endoftext")
+        if not plain and device == "cpu" and self._model.n_mels == 80:
+            quiet = np.full((1, 80, WINDOW_SECONDS * SAMPLE_RATE // _HOP), _SILENT_LEVEL, "f4")
+            self._silence = np.array(self._model.encode(self._storage(quiet)))[0]
         if device == "cuda":
             try:  # CUDA's libraries are loaded on first use.
-                self.read(np.zeros(SAMPLE_RATE, np.float32))
+                self.read(Request(np.zeros(SAMPLE_RATE, np.float32)))
             except RuntimeError as error:
                 cure = "; run: pip install nvidia-cublas-cu12" if "cublas" in str(error) else ""
                 raise DeviceError(f"Whisper cannot run on CUDA here: {error}{cure}") from error
 
-    def read(
-        self, samples: NDArray[np.float32], prompt: str = "", prefix: str = "", quick: bool = False
-    ) -> Reading:
-        """`prompt` suggests spellings. `prefix` is the known text of the audio's start.
-
-        `quick` leaves out most of the silence that pads the audio to 30 s, and searches
-        greedily. That is several times faster for a short utterance, but the model then misses
-        its end more often, and loops.
-        """
-        features = log_mel(samples, self._filters)
-        needed = max(len(samples) // _HOP + _QUICK_PADDING, _QUICK_FRAMES) // 2 * 2
-        is_quick = quick and self._may_hurry and needed < _QUICK_SHARE * features.shape[1]
-        if is_quick:
-            features = np.ascontiguousarray(features[:, :needed])
-        encoded = self._model.encode(self._storage(features[None]))
-        hints, known = self._encode(prompt)[:_PROMPT_TOKENS], self._encode(prefix)
-        opening = [*self._start, self._special("notimestamps"), *known]
+    def read(self, request: Request) -> Reading:
+        seconds, is_english = len(request.samples) / SAMPLE_RATE, request.language == "en"
+        pace = _TOKENS_PER_SECOND if is_english else _TOKENS_PER_FOREIGN_SECOND
+        limit = min(int(seconds * pace) + 12, _POSITIONS // 2)
+        is_quick = False
+        if request.quick_tokens and self._silence is not None and seconds < _QUICK_SECONDS:
+            is_quick, limit = True, min(limit, request.quick_tokens) if is_english else limit
+        encoded = self._encoded(request.samples, _QUICK_PADDING if is_quick else _CAREFUL_PADDING)
+        start = [self._special("startoftranscript")]
+        if self._model.is_multilingual:
+            start += [self._special(request.language), self._special("transcribe")]
+        hints = self._encode(request.hints)[:_PROMPT_TOKENS]
+        hints += self._encode(request.context)[-_CONTEXT_TOKENS:]
+        opening = [*start, self._special("notimestamps")]
         if hints:
             opening = [self._special("startofprev"), *hints, *opening]
-        limit = min(int(len(samples) / SAMPLE_RATE * _TOKENS_PER_SECOND) + 12, _POSITIONS // 2)
         (result,) = self._model.generate(
             encoded,
             [opening],
@@ -105,21 +118,37 @@ class Whisper:
             max_length=min(max(2 * limit, len(opening) + limit), _POSITIONS),  # It uses half.
             return_no_speech_prob=True,
         )
-        tokens = [token for token in result.sequences_ids[0] if token < self._end]
-        if len(tokens) >= limit:
-            return Reading((), result.no_speech_prob, ran_on=True, is_quick=is_quick)
-        if len(tokens) <= len(known):  # The result repeats the prefix.
-            return Reading((), result.no_speech_prob, is_quick=is_quick)
-        frames = max(len(samples) // _HOP, 20)
-        (alignment,) = self._model.align(encoded, self._start, [tokens], frames)
-        words = self._words(tokens, len(known), alignment)
-        return Reading(words, result.no_speech_prob, is_quick=is_quick)
+        tokens, words = [token for token in result.sequences_ids[0] if token < self._end], []
+        if tokens:
+            frames = max(len(request.samples) // _HOP, 20)
+            words = self._words(tokens, self._model.align(encoded, start, [tokens], frames)[0])
+        return Reading(words, result.no_speech_prob, len(tokens) >= limit, is_quick)
 
-    def _words(self, tokens: list[int], skipped: int, alignment: Any) -> list[Word]:
+    def _encoded(self, samples: NDArray[np.float32], padding: int) -> Any:
+        """The encoder's work grows with its window, and most of 30 s is usually padding. But a
+        decoder that sees no padding does not know to stop. So it gets a sample of the outputs for
+        silence, which were worked out once, after those of a short window."""
+        features = log_mel(samples, self._filters)[None]
+        if self._silence is None:
+            return self._model.encode(self._storage(features))
+        frames = max(len(samples) // _HOP + padding, _LEAST_FRAMES) // 2 * 2
+        window = np.ascontiguousarray(features[:, :, :frames])
+        (outputs,), last = np.array(self._model.encode(self._storage(window))), len(self._silence)
+        places = np.linspace(len(outputs), last - 1, min(_SILENT_OUTPUTS, last - len(outputs)))
+        return self._storage(np.concatenate([outputs, self._silence[places.astype(int)]])[None])
+
+    def _words(self, tokens: list[int], alignment: Any) -> list[Word]:
         first_frames = dict(reversed(alignment.alignments))
         last_frame = alignment.alignments[-1][1]
         pieces = [self._vocabulary.decode([token]) for token in tokens]
-        starts = [i for i in range(skipped, len(tokens)) if i == skipped or pieces[i][:1] == " "]
+        starts = [0]
+        for i in range(1, len(tokens)):
+            # Chinese and Japanese have no spaces, so there a word ends wherever a letter does.
+            is_letter = pieces[i][:1].isalnum() or pieces[i][:1] == "\ufffd"
+            if pieces[i][:1] == " " or (
+                is_letter and ends_unspaced(self._vocabulary.decode(tokens[starts[-1] : i]))
+            ):
+                starts.append(i)
         words = []
         for first, last in pairwise([*starts, len(tokens)]):
             if not (text := "".join(self._vocabulary.decode(tokens[first:last]).split())):

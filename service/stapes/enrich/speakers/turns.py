@@ -69,4 +69,7 @@ def cut(final: Final, turns: Sequence[Turn]) -> Iterator[Final]:
 def _clips(clip: Clip, times: Sequence[float]) -> list[Clip]:
     rate = clip.sample_rate
     cuts = [0, *(max(round((time - clip.start) * rate), 0) for time in times), len(clip.samples)]
-    return [Clip(clip.samples[a:b], rate, clip.start + a / rate) for a, b in pairwise(cuts)]
+    return [
+        replace(clip, samples=clip.samples[a:b], start=clip.start + a / rate)
+        for a, b in pairwise(cuts)
+    ]

@@ -65,7 +65,7 @@ def read_query(pairs: Iterable[tuple[str, str]], service: Service, *, live: bool
     for name in _REFUSED.keys() & query.turned_on():
         raise OptionError(f"{name} cannot be honoured: {_REFUSED[name]}")
     model = service.model(query.text("model"), or_default=True)
-    compatibility.check_language(model, query.all("language"), warnings)
+    language = compatibility.choose_language(service, model, query.all("language"), warnings)
 
     encoding = query.text("encoding")
     if encoding not in _RAW and encoding not in _CONTAINERS and live:
@@ -95,6 +95,7 @@ def read_query(pairs: Iterable[tuple[str, str]], service: Service, *, live: bool
         speech_events=live,
         early_speech_start=marks_speech,
         refine=query.switch("refine") if "refine" in query.left else None,
+        language=language,
         format=smart or punctuate or numerals or paragraphs,
         fillers=query.switch("filler_words") if "filler_words" in query.left else True,
         # Naming one of Deepgram's models for it also turns it on.

@@ -34,6 +34,7 @@ OPTIONS: dict[str, tuple[dict[str, Any], str]] = {
         "Label who spoke: how many speakers there are, or true to find that out.",
     ),
     "refine": (_SWITCH, "False skips the server's second pass."),
+    "language": (_TEXT, "A code such as `es`. One that the model lacks needs the second pass."),
     "tag": (_TEXT, "Your own name for the stream, for the server's logs."),
 }
 LIVE_OPTIONS: dict[str, tuple[dict[str, Any], str]] = {

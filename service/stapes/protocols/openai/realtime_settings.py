@@ -41,6 +41,7 @@ class RealtimeSettings:
             partials=False,
             format=True,
             refine=self.refine,
+            language=self.language,
         )
         return SessionOptions(
             protocol="openai_realtime", stream=stream, model=self.model, any_model=True
@@ -105,11 +106,10 @@ class RealtimeSettings:
             "keywords", fields.pop("keywords", self.keywords) or [], list[str]
         )
         chosen = service.model(model, or_default=True)
-        compatibility.check_language(chosen, [language, *languages], warnings)
+        asked = [language, *languages]
+        spoken = compatibility.choose_language(service, chosen, asked, warnings)
         warnings += _unused(fields)
-        return replace(
-            self, model=model or None, language=language or None, keywords=tuple(keywords)
-        )
+        return replace(self, model=model or None, language=spoken, keywords=tuple(keywords))
 
     def _with_turns(self, section: object, warnings: list[str]) -> Self:
         if section is None:

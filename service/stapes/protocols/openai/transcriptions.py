@@ -69,7 +69,7 @@ class Transcriptions(OpenAiDialect, UploadDialect):
         self._warnings = warnings = list[str]()
         model = self.service.model(take("model", ""), or_default=True)
         languages = [take("language", ""), *fields.pop("languages", [])]
-        compatibility.check_language(model, languages, warnings)
+        language = compatibility.choose_language(self.service, model, languages, warnings)
         self._format = take("response_format", "json")
         if self._format not in _FORMATS:
             raise OptionError(
@@ -91,7 +91,7 @@ class Transcriptions(OpenAiDialect, UploadDialect):
 
         hotwords, refine = fields.pop("keywords", []), compatibility.refine(self.request)
         stream = StreamOptions(hotwords=hotwords, format=True, partials=False, refine=refine)
-        stream = stream.updated(fillers=self._format not in ("srt", "vtt"))
+        stream = stream.updated(language=language, fillers=self._format not in ("srt", "vtt"))
         if pause := take(name := "chunking_strategy[silence_duration_ms]", ""):
             asked = typed(name, pause, int)
             stream = stream.updated(endpoint_ms=compatibility.pause_ms(name, asked, warnings))
@@ -142,7 +142,7 @@ class Transcriptions(OpenAiDialect, UploadDialect):
                 return PlainTextResponse(write(transcript.utterances), headers=headers)
         body: dict[str, Any] = {"text": transcript.text, "usage": usage(transcript.duration)}
         if self._format == "verbose_json":
-            language = self.session.model.language
+            language = self.session.language
             name = "english" if language == "en" else language or "unknown"
             body |= {"task": "transcribe", "language": name, "duration": transcript.duration}
             if "segment" in self._granularities:
