@@ -25,22 +25,19 @@ struct resampler {
     const float *table; /* [phases + 1, taps] */
 };
 
-/* One value from each of four frames. Lanes never mix. */
-enum { LANES = 4 };
-typedef float lanes __attribute__((vector_size(4 * LANES), aligned(4)));
+#define INLINE static inline __attribute__((always_inline))
 
-struct complex_lanes {
-    lanes re, im;
-};
+typedef float quartet __attribute__((vector_size(16), aligned(4)));
+typedef float octet __attribute__((vector_size(32), aligned(4)));
+
+/* Code that is compiled again for AVX does the same sums in the same order. */
+extern int stapes_has_avx;
 
 EXPORT void stapes_decode(const uint8_t *data, int64_t count, int64_t encoding, int64_t channels,
                           int64_t channel, float *samples);
 
 EXPORT void stapes_resample(const struct resampler *resampler, const float *input,
                             int64_t input_first, int64_t first, int64_t count, float *output);
-
-void power_spectrum(int64_t size, const float *twiddles, lanes *signal, lanes *scratch,
-                    lanes *power);
 
 static inline int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t larger(int64_t a, int64_t b) { return a > b ? a : b; }

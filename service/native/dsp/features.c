@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "dsp.h"
+#include "fft.h"
 
 /* In the order of the tuples in stapes.features.config. */
 enum kind { FBANK, SPECTROGRAM, SAMPLES, EXTERNAL, MFCC };
@@ -73,7 +73,7 @@ static int gather_samples(const struct plan *plan, const struct job *job, const 
     return 0;
 }
 
-static void window_frames(const struct plan *plan, const float *samples, int64_t count,
+INLINE void window_frames(const struct plan *plan, const float *samples, int64_t count,
                           lanes *restrict signal) {
     const int64_t length = plan->window_length;
     const float *rows[LANES];
@@ -81,7 +81,8 @@ static void window_frames(const struct plan *plan, const float *samples, int64_t
         rows[lane] = samples + smaller(lane, count - 1) * plan->shift;
     lanes sum = {0}, previous_sum = {0};
     for (int64_t i = 0; i < length; i++) {
-        signal[i] = (lanes){rows[0][i], rows[1][i], rows[2][i], rows[3][i]} * plan->sample_scale;
+        signal[i] = plan->sample_scale * (lanes){rows[0][i], rows[1][i], rows[2][i], rows[3][i],
+                                                 rows[4][i], rows[5][i], rows[6][i], rows[7][i]};
         lanes next = previous_sum + signal[i]; /* two chains, to hide the adder's latency */
         previous_sum = sum;
         sum = next;
@@ -97,7 +98,7 @@ static void window_frames(const struct plan *plan, const float *samples, int64_t
     memset(signal + length, 0, (size_t)(plan->fft_size - length) * sizeof *signal);
 }
 
-static void filter_bands(const struct plan *plan, const lanes *spectrum, lanes *bands) {
+INLINE void filter_bands(const struct plan *plan, const lanes *spectrum, lanes *bands) {
     const float *weights = plan->mel_weights;
     for (int64_t bin = 0; bin < plan->mel_bins; bin++) {
         const lanes *band = spectrum + plan->mel_ranges[2 * bin];
@@ -107,7 +108,7 @@ static void filter_bands(const struct plan *plan, const lanes *spectrum, lanes *
     }
 }
 
-static void take_logarithms(const struct plan *plan, int64_t size, int64_t count, lanes *values) {
+INLINE void take_logarithms(const struct plan *plan, int64_t size, int64_t count, lanes *values) {
     const float floor = plan->log_floor, offset = plan->log_offset, factor = plan->log_factor;
     for (int64_t i = 0; i < size; i++) {
         for (int64_t lane = 0; lane < count; lane++) {
@@ -117,7 +118,7 @@ static void take_logarithms(const struct plan *plan, int64_t size, int64_t count
     }
 }
 
-static void take_cepstra(const struct plan *plan, const lanes *bands, lanes *cepstra) {
+INLINE void take_cepstra(const struct plan *plan, const lanes *bands, lanes *cepstra) {
     const float *cosines = plan->cosines;
     for (int64_t term = 0; term < plan->bins; term++) {
         lanes sum = {0};
@@ -131,7 +132,7 @@ static int64_t scratch_size(const struct plan *plan) {
 }
 
 /* From windowed samples at the start of `scratch` to the frames' values, somewhere in it. */
-static const lanes *transform(const struct plan *plan, int64_t count, lanes *scratch) {
+INLINE const lanes *transform(const struct plan *plan, int64_t count, lanes *scratch) {
     lanes *spare = scratch + plan->fft_size, *values = spare + plan->fft_size;
     lanes *bands = values + plan->fft_size + 2, *cepstra = bands + plan->mel_bins;
     power_spectrum(plan->fft_size, plan->twiddles, scratch, spare, values);
@@ -148,7 +149,7 @@ static const lanes *transform(const struct plan *plan, int64_t count, lanes *scr
     return cepstra;
 }
 
-static void cut_frames(const struct plan *plan, const float *samples, int64_t total,
+INLINE void cut_frames(const struct plan *plan, const float *samples, int64_t total,
                        lanes *scratch, float *frames) {
     for (int64_t done = 0; done < total; done += LANES) {
         const int64_t count = smaller(LANES, total - done);
@@ -158,6 +159,14 @@ static void cut_frames(const struct plan *plan, const float *samples, int64_t to
         for (int64_t lane = 0; lane < count; lane++)
             for (int64_t i = 0; i < plan->bins; i++) rows[lane * plan->bins + i] = values[i][lane];
     }
+}
+
+#ifdef __x86_64__
+__attribute__((target("avx")))
+#endif
+static void cut_frames_avx(const struct plan *plan, const float *samples, int64_t total,
+                           lanes *scratch, float *frames) {
+    cut_frames(plan, samples, total, scratch, frames);
 }
 
 /* In minutes of digital silence a mean would decay into subnormal numbers, which are slow. */
@@ -206,7 +215,10 @@ static int make_frames(const struct plan *plan, const struct job *job, const uin
         larger(start + (job->frames - 1) * plan->shift + plan->window_length, job->sample_end);
     float *samples = calloc((size_t)(end - first), sizeof *samples);
     int status = samples ? gather_samples(plan, job, data, first, end, samples) : -1;
-    if (status == 0) cut_frames(plan, samples + (start - first), job->frames, scratch, frames);
+    if (status == 0 && stapes_has_avx)
+        cut_frames_avx(plan, samples + (start - first), job->frames, scratch, frames);
+    else if (status == 0)
+        cut_frames(plan, samples + (start - first), job->frames, scratch, frames);
     free(samples);
     return status;
 }
@@ -215,8 +227,10 @@ static int make_frames(const struct plan *plan, const struct job *job, const uin
  * jobs' input lies end to end in `data`. Returns nonzero when memory runs out. */
 EXPORT int stapes_features(const struct plan *plan, const uint8_t *jobs, int64_t count,
                            const uint8_t *data, int64_t chunk, float *features, int32_t *lengths) {
-    lanes *scratch = malloc((size_t)scratch_size(plan) * sizeof *scratch);
-    int status = scratch ? 0 : -1;
+    char *memory = malloc((size_t)(scratch_size(plan) + 1) * sizeof(lanes));
+    if (!memory) return -1;
+    lanes *scratch = (lanes *)(memory + -(uintptr_t)memory % sizeof(lanes));
+    int status = 0;
     for (int64_t row = 0; row < count && status == 0; row++) {
         struct job job;
         memcpy(&job, jobs + (size_t)row * sizeof job, sizeof job);
@@ -228,6 +242,6 @@ EXPORT int stapes_features(const struct plan *plan, const uint8_t *jobs, int64_t
         lengths[row] = (int32_t)job.frames;
         data += job.input_bytes;
     }
-    free(scratch);
+    free(memory);
     return status;
 }

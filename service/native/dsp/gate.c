@@ -8,7 +8,7 @@
 
 #include "dsp.h"
 
-enum { FLOORS = 4, FRAMES_A_FLOOR = 50, BLOCK = 512 };
+enum { BANDS = 4, FLOORS = 4, FRAMES_A_FLOOR = 50, BLOCK = 512 };
 enum { SHORTEST_PERIOD = 20, LONGEST_PERIOD = 120, COMPARED = 160, RECENT = 512 };
 enum { PERIODIC_FRAMES = 3, LONGEST_LEAD = 20, LONGEST_GAP = 25 };
 
@@ -23,15 +23,15 @@ struct gate {
     int64_t heard, last_sound, onset, last_voice;
     int64_t loud_frames, periodic_frames;
     float sum;
-    lanes first, second, energy, level, floors[FLOORS];
+    quartet first, second, energy, level, floors[FLOORS];
     float recent[RECENT]; /* a ring of the two lower bands */
 };
 
 static float dot(const float *a, const float *b) {
-    lanes even = {0}, odd = {0};
-    for (int i = 0; i < COMPARED; i += 2 * LANES) {
-        even += *(const lanes *)(a + i) * *(const lanes *)(b + i);
-        odd += *(const lanes *)(a + i + LANES) * *(const lanes *)(b + i + LANES);
+    quartet even = {0}, odd = {0};
+    for (int i = 0; i < COMPARED; i += 8) {
+        even += *(const quartet *)(a + i) * *(const quartet *)(b + i);
+        odd += *(const quartet *)(a + i + 4) * *(const quartet *)(b + i + 4);
     }
     even += odd;
     return (even[0] + even[1]) + (even[2] + even[3]);
@@ -52,16 +52,16 @@ static int has_pitch(const float *recent, uint64_t end) {
 
 static void end_frame(struct gate *gate, int64_t group, int64_t hop, int finds_voice) {
     const int64_t length = group * hop, frame = gate->heard / length - 1;
-    const lanes power = gate->energy / (float)hop + DITHER;
-    gate->energy = (lanes){0};
+    const quartet power = gate->energy / (float)hop + DITHER;
+    gate->energy = (quartet){0};
     const int is_first = gate->level[0] == 0;
     gate->level += (power - gate->level) * (is_first ? 1.0f : 0.3f);
-    lanes *newest = gate->floors + frame / FRAMES_A_FLOOR % FLOORS;
+    quartet *newest = gate->floors + frame / FRAMES_A_FLOOR % FLOORS;
     for (int i = 0; is_first && i < FLOORS; i++) gate->floors[i] = power;
     if (frame % FRAMES_A_FLOOR == 0) *newest = gate->level;
 
     float all_power = 0, all_floors = 0;
-    for (int band = 0; band < LANES; band++) {
+    for (int band = 0; band < BANDS; band++) {
         float floor = gate->level[band];
         if (floor < (*newest)[band]) (*newest)[band] = floor;
         for (int i = 0; i < FLOORS; i++)
@@ -84,17 +84,17 @@ static void end_frame(struct gate *gate, int64_t group, int64_t hop, int finds_v
 static void hear(struct gate *gate, const float *samples, int64_t count, int64_t rate,
                  int finds_voice) {
     /* Band-pass biquads at 300, 800, 1700 and 3000 Hz, with a Q of 1, 1.5, 2 and 3. */
-    const lanes gain = {0.10452f, 0.16383f, 0.19556f, 0.10543f};
-    const lanes near = {1.74147f, 1.35295f, 0.37559f, -1.26511f}, far = 2 * gain - 1;
+    const quartet gain = {0.10452f, 0.16383f, 0.19556f, 0.10543f};
+    const quartet near = {1.74147f, 1.35295f, 0.37559f, -1.26511f}, far = 2 * gain - 1;
     const int64_t group = rate / 8000, hop = rate / group / 100, start = gate->heard;
     int64_t summed = start % group, place = start / group, filled = place % hop;
-    lanes first = gate->first, second = gate->second, energy = gate->energy;
+    quartet first = gate->first, second = gate->second, energy = gate->energy;
     float sum = gate->sum;
-    const lanes mean_gain = gain / (float)group;
+    const quartet mean_gain = gain / (float)group;
     for (int64_t i = 0; i < count; i++) {
         sum += samples[i];
         if (++summed < group) continue;
-        const lanes x = mean_gain * sum, y = x + first;
+        const quartet x = mean_gain * sum, y = x + first;
         first = second + near * y;
         second = (1e-9f - x) + far * y; /* the offset keeps silence from decaying to subnormals */
         energy += y * y;
@@ -103,7 +103,7 @@ static void hear(struct gate *gate, const float *samples, int64_t count, int64_t
         if (++filled < hop) continue;
         gate->heard = start + i + 1, gate->energy = energy;
         end_frame(gate, group, hop, finds_voice);
-        energy = (lanes){0}, filled = 0;
+        energy = (quartet){0}, filled = 0;
     }
     gate->first = first, gate->second = second, gate->energy = energy;
     gate->heard = start + count, gate->sum = sum;

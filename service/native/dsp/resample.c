@@ -1,10 +1,6 @@
 /* A polyphase filter. Every instruction set adds in the same order, so all give the same bits. */
 #include "dsp.h"
 
-typedef float octet __attribute__((vector_size(32), aligned(4)));
-
-#define INLINE static inline __attribute__((always_inline))
-
 enum { WAYS = 4 };
 
 /* Four dot products. The compiler loads a filter that they share only once. */
@@ -20,8 +16,8 @@ INLINE void dots(const float *const signals[WAYS], const float *const filters[WA
     }
     for (int way = 0; way < WAYS; way++) {
         octet sum = even[way] + odd[way];
-        lanes half = (lanes){sum[0], sum[1], sum[2], sum[3]};
-        half += (lanes){sum[4], sum[5], sum[6], sum[7]};
+        quartet half = (quartet){sum[0], sum[1], sum[2], sum[3]};
+        half += (quartet){sum[4], sum[5], sum[6], sum[7]};
         sums[way] = (half[0] + half[2]) + (half[1] + half[3]);
     }
 }
@@ -75,17 +71,17 @@ INLINE void filter(const struct resampler *resampler, const float *input, int64_
         filter_between_rows(resampler, input, origin, first, count, output);
 }
 
+int stapes_has_avx;
+
 #ifdef __x86_64__
 #include <cpuid.h>
-
-static int has_avx;
 
 __attribute__((constructor)) static void detect_avx(void) {
     const unsigned avx_and_xsave = 1u << 28 | 1u << 27;
     unsigned a, b, c, d;
     if (!__get_cpuid(1, &a, &b, &c, &d) || (c & avx_and_xsave) != avx_and_xsave) return;
     __asm__("xgetbv" : "=a"(a), "=d"(d) : "c"(0));
-    has_avx = (a & 6) == 6; /* the system saves the wide registers */
+    stapes_has_avx = (a & 6) == 6; /* the system saves the wide registers */
 }
 
 __attribute__((target("avx"))) static void filter_avx(const struct resampler *resampler,
@@ -99,7 +95,7 @@ __attribute__((target("avx"))) static void filter_avx(const struct resampler *re
 void stapes_resample(const struct resampler *resampler, const float *input, int64_t input_first,
                      int64_t first, int64_t count, float *output) {
 #ifdef __x86_64__
-    if (has_avx) {
+    if (stapes_has_avx) {
         filter_avx(resampler, input, input_first, first, count, output);
         return;
     }

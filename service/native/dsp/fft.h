@@ -1,19 +1,25 @@
-/* A real FFT of any even size, on four frames at once: Stockham passes over half as many complex
+/* A real FFT of any even size, on eight frames at once: Stockham passes over half as many complex
  * points. Twiddle k is the pair (cos, sin) of -2 pi k / size. */
 #include "dsp.h"
 
-typedef struct complex_lanes point;
+/* One value from each of eight frames. Lanes never mix. */
+enum { LANES = 8 };
+typedef octet lanes;
 
-static inline point add(point a, point b) { return (point){a.re + b.re, a.im + b.im}; }
-static inline point subtract(point a, point b) { return (point){a.re - b.re, a.im - b.im}; }
+typedef struct {
+    lanes re, im;
+} point;
 
-static inline point turn(point a, const float *twiddles, int64_t k) {
+INLINE point add(point a, point b) { return (point){a.re + b.re, a.im + b.im}; }
+INLINE point subtract(point a, point b) { return (point){a.re - b.re, a.im - b.im}; }
+
+INLINE point turn(point a, const float *twiddles, int64_t k) {
     float c = twiddles[2 * k], s = twiddles[2 * k + 1];
     return (point){a.re * c - a.im * s, a.re * s + a.im * c};
 }
 
 /* `stride` transforms of 4 x `groups` points each become 4 x `stride` of `groups` points. */
-static void pass_of_four(int64_t groups, int64_t stride, const float *restrict twiddles,
+INLINE void pass_of_four(int64_t groups, int64_t stride, const float *restrict twiddles,
                          const point *restrict from, point *restrict to) {
     const int64_t quarter = groups * stride;
     for (int64_t p = 0; p < groups; p++) {
@@ -32,7 +38,7 @@ static void pass_of_four(int64_t groups, int64_t stride, const float *restrict t
     }
 }
 
-static void pass_of_any(int64_t radix, int64_t groups, int64_t stride,
+INLINE void pass_of_any(int64_t radix, int64_t groups, int64_t stride,
                         const float *restrict twiddles, const point *restrict from,
                         point *restrict to) {
     const int64_t part = groups * stride;
@@ -52,8 +58,8 @@ static void pass_of_any(int64_t radix, int64_t groups, int64_t stride,
 }
 
 /* Overwrites `signal` and `scratch`, of `size` each, and fills size / 2 + 1 of `power`. */
-void power_spectrum(int64_t size, const float *twiddles, lanes *signal, lanes *scratch,
-                    lanes *power) {
+INLINE void power_spectrum(int64_t size, const float *twiddles, lanes *signal, lanes *scratch,
+                           lanes *power) {
     const int64_t half = size / 2;
     point *from = (point *)signal, *to = (point *)scratch;
     for (int64_t left = half, stride = 1; left > 1;) {
