@@ -49,8 +49,8 @@ def test_the_open_words_and_the_clock_are_kept(later, name, sample_pcm):
     assert (stream.offset, stream.duration) == (before["offset"], before["seconds"])
     found = words(run(stream, [sample_pcm[stream.offset :]]))
     settled = [word for word in before["words"] if word[2] < before["seconds"] - 0.8]
-    kept = [[word.word, word.start, word.end] for word in found[: len(settled)]]
-    assert settled and kept == settled
+    kept = [(word.word.rstrip(",.?"), word.start, word.end) for word in found[: len(settled)]]
+    assert settled and kept == [(word.rstrip(",.?"), *times) for word, *times in settled]
     assert found[-1].end == pytest.approx(before["words"][-1][2], abs=0.25)
     assert [word.start for word in found] == sorted({word.start for word in found})
 

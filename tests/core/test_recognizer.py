@@ -80,12 +80,16 @@ def test_unusable_audio_is_named(babbler, audio, cause):
         ({"channels": 2, "channel": 2}, "channel must be a whole number from 0 to 1"),
         ({"progress": "yes"}, "progress must be true or false"),
         ({"hotwords": 5}, "hotwords must be a list"),
-        ({"hotwords": [""]}, "empty"),
     ],
 )
 def test_a_bad_option_is_named(babbler, options, cause):
     with pytest.raises(OptionError, match=cause):
         babbler.stream(**options)
+
+
+def test_an_empty_hotword_is_skipped_with_a_warning(recognizer):
+    [warning] = recognizer.stream(hotwords=["", "young"]).warnings
+    assert "empty" in warning
 
 
 def test_options_are_read_from_a_query():

@@ -12,7 +12,7 @@ from wyoming.asr import Transcribe
 from stapes.audio.resample import resample
 from support.dialects import BEARER, ask_wyoming, converse, open_socket, pieces, wyoming_audio
 from support.recordings import wav
-from support.server import PATIENCE, Server, transcript
+from support.server import PATIENCE, Server, expected_finals, transcript
 from support.whisper import WHISPER, whisper_folder
 
 RATE = 24000  # the only one that OpenAI's Realtime API has
@@ -88,11 +88,24 @@ PLAIN = [native_websocket, native_duplex, native_upload, deepgram_live, deepgram
 FORMATTED = [openai_upload, openai_realtime, wyoming]
 
 
+@pytest.fixture(scope="module")
+def library_text(recognizer, expect):
+    """A whole recording is punctuated with the later words in view, and a live stream is not."""
+
+    def text(route, audio):
+        options = {"sample_rate": RATE, "format": route in FORMATTED}
+        if route is openai_upload:
+            return expect(audio, **options).text
+        return " ".join(final[0] for final in expected_finals(recognizer, audio, **options))
+
+    return text
+
+
 @pytest.mark.parametrize("route", [*PLAIN, vosk, sherpa_onnx, *FORMATTED])
-def test_the_same_words(route, server, http, audio, expect):
-    expected = expect(audio, sample_rate=RATE, format=route in FORMATTED)
-    assert len(expected.words) > 20
-    assert route(server, http, audio) == expected.text
+def test_the_same_words(route, server, http, audio, library_text):
+    expected = library_text(route, audio)
+    assert len(expected.split()) > 20
+    assert route(server, http, audio) == expected
 
 
 @pytest.fixture(scope="module")
@@ -108,7 +121,7 @@ def refining():
 @pytest.mark.parametrize(
     "route", [deepgram_live, deepgram_prerecorded, vosk, sherpa_onnx, *FORMATTED]
 )
-def test_the_second_pass_and_opting_out(route, refining, audio, expect):
+def test_the_second_pass_and_opting_out(route, refining, audio, library_text):
     def refined_finals():
         return sum(n for name, n in server.metrics().items() if '"refined"' in name)
 
@@ -116,8 +129,8 @@ def test_the_second_pass_and_opting_out(route, refining, audio, expect):
     before = refined_finals()
     assert route(server, http, first_sentence).startswith("He was not")
     assert (after := refined_finals()) > before
-    expected = expect(first_sentence, sample_rate=RATE, format=route in FORMATTED)
-    assert route(server, http, first_sentence, "refine=false") == expected.text
+    expected = library_text(route, first_sentence)
+    assert route(server, http, first_sentence, "refine=false") == expected
     assert refined_finals() == after
 
 

@@ -60,11 +60,9 @@ def test_arpa_text_and_a_dictionary_mix_with_the_bundles_own_model(letters, tmp_
 
 
 def test_text_alone_is_enough_for_the_embedded_model(tmp_path, sample_text, sample_path, capsys):
-    assert (
-        lm(tmp_path, "a.txt", "-o", "out", a_txt=f"{sample_text}\nRestart 2 Kubernetes pods.") == 0
-    )
-    assert "by rule (correct any with --dictionary): kubernetes" in capsys.readouterr().err
-    assert {"two", "kubernetes"} < set(language(tmp_path / "out").lexicon.vocabulary())
+    assert lm(tmp_path, "a.txt", "-o", "out", a_txt=f"{sample_text}\nRestart 2 Zorblat pods.") == 0
+    assert "by rule (correct any with --dictionary): zorblat" in capsys.readouterr().err
+    assert {"two", "zorblat"} < set(language(tmp_path / "out").lexicon.vocabulary())
     heard = Recognizer(tmp_path / "out", threads=1).transcribe(sample_path).text
     assert len(set(heard.split()) & set(sample_text.lower().split())) > 0.6 * len(heard.split()) > 3
 
