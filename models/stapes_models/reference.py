@@ -92,7 +92,7 @@ def _attend(layer: stack.ChunkAttention, x: Frames) -> Frames:
         scores = queries @ keys.swapaxes(2, 3) + layer.scores[:, : frames - start, used]
         weights = np.exp(scores - scores.max(-1, keepdims=True))
         y[:, :, start : start + chunk] = weights / weights.sum(-1, keepdims=True) @ values
-    return y.swapaxes(1, 2).reshape(batch, frames, width // 3)
+    return np.asarray(y.swapaxes(1, 2).reshape(batch, frames, width // 3))
 
 
 def cell_of(layer: stack.Lstmp) -> cell.Cell:

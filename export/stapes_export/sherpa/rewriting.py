@@ -133,7 +133,9 @@ class _Graph:
                 nodes.append(node)
                 continue
             before, after = old.get("pads", (0, 0))
-            new = {name: [1, *old.get(name, [1])] for name in ("strides", "dilations")}
+            new: dict[str, Any] = {
+                name: [1, *old.get(name, [1])] for name in ("strides", "dilations")
+            }
             new |= {"pads": [0, before, 0, after], "group": old.get("group", 1)}
             kernel = self._add(f"{y}/kernel", numpy_helper.to_array(weight)[:, :, None])
             wide = self._add(f"{y}/wide_shape", np.array([0, 0, 1, -1]), np.int64)

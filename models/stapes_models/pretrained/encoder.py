@@ -109,7 +109,7 @@ class Block(nn.Module):
         # A few hidden units are far larger than the rest, and would use up the range of int8.
         # This scales the units, and the next matrix undoes it.
         self.register_buffer("balance", torch.ones(len(arrays["expand.bias"])))
-        self.register_load_state_dict_post_hook(lambda block, _: block.repack())
+        self.register_load_state_dict_post_hook(lambda block, _: block.repack())  # type: ignore[no-untyped-call]
 
     def repack(self) -> None:
         self.contract.pack(self.contract.frozen / self.balance[:, None])
@@ -178,7 +178,7 @@ class StreamingEncoder(nn.Module):
 
 def by_head(projected: Tensor) -> Tensor:
     """Queries, keys and values, as [3, rows, heads, frames, HEAD_WIDTH]."""
-    return projected.unflatten(-1, (3, -1, HEAD_WIDTH)).permute(2, 0, 3, 1, 4)
+    return torch.unflatten(projected, -1, (3, -1, HEAD_WIDTH)).permute(2, 0, 3, 1, 4)
 
 
 class _Adapted(torch.autograd.Function):

@@ -88,8 +88,13 @@ def _encoder_block(original: _Under, changed: _Under) -> list[stack.Layer]:
 
 def _head_block(block: _Under) -> list[stack.Layer]:
     names = ("input_weight", "recurrent_weight", "bias", "projection")
-    lstmp = stack.Lstmp(*(_single(block[f"lstmp.{n}"]) for n in names), cell_clip=stack.CELL_CLIP)
-    feed = [_linear(block, "expand"), stack.Activation("relu"), _linear(block, "contract")]
+    inputs, recurrent, bias, projection = (_single(block[f"lstmp.{name}"]) for name in names)
+    lstmp = stack.Lstmp(inputs, recurrent, bias, projection, cell_clip=stack.CELL_CLIP)
+    feed: list[stack.Layer] = [
+        _linear(block, "expand"),
+        stack.Activation("relu"),
+        _linear(block, "contract"),
+    ]
     row_conv = stack.RowConv(_single(block["row_conv.weight"]))
     return [
         stack.Residual([_norm(block, "norm"), row_conv, lstmp]),

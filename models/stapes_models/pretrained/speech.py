@@ -24,7 +24,7 @@ class Clip:
     text: str | None  # empty for noise, and None for speech without a transcript
 
     def samples(self, start: int = 0, end: int | None = None) -> Samples:
-        return self.stored[start:end] / np.float32(32768)
+        return np.asarray(self.stored[start:end] / np.float32(32768), np.float32)
 
 
 def store(folder: Path, recordings: Iterable[tuple[Samples, str | None]]) -> None:

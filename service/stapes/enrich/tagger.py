@@ -52,7 +52,9 @@ class Tagger:
         self._rows |= {word: self._rows[same] for word, same in SAME_WORDS.items()}
         self._names = {name.lower() for name in names}
         self._names |= {word for word, same in SAME_WORDS.items() if same in self._names}
-        self._spellings = {word.lower(): word for word in common + names if not word[1:].islower()}
+        self._spellings: dict[str, str] = {
+            word.lower(): word for word in common + names if not word[1:].islower()
+        }
 
     def knows(self, word: str) -> bool:
         return word in self._rows or word in self._names

@@ -63,10 +63,11 @@ def _to_mel(hertz: NDArray[Any], scale: str) -> NDArray[Any]:
     if scale != "slaney":
         return np.asarray(np.log1p(hertz / 700))
     above = 15 + np.log(np.maximum(hertz, 1000) / 1000) / _SLANEY_STEP
-    return np.where(hertz < 1000, hertz * 15 / 1000, above)
+    return np.asarray(np.where(hertz < 1000, hertz * 15 / 1000, above))
 
 
 def _to_hertz(mels: NDArray[Any], scale: str) -> NDArray[Any]:
     if scale != "slaney":
         return np.asarray(700 * np.expm1(mels))
-    return np.where(mels < 15, mels * 1000 / 15, 1000 * np.exp((mels - 15) * _SLANEY_STEP))
+    above = 1000 * np.exp((mels - 15) * _SLANEY_STEP)
+    return np.asarray(np.where(mels < 15, mels * 1000 / 15, above))

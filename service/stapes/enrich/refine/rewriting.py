@@ -24,7 +24,8 @@ _SHORTEST_HALVED = 4.0
 
 
 class Reader(Protocol):
-    languages: Sequence[str]
+    @property
+    def languages(self) -> Sequence[str]: ...
 
     def read(self, request: Request) -> Reading: ...
 
