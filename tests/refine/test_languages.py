@@ -72,6 +72,8 @@ def test_each_request_chooses_its_language(sample_pcm, sample_path):
             websocket.send(sample_pcm[:3200])
             websocket.send('{"type": "snapshot"}')
             snapshot = read_messages(websocket, "snapshot")[-1]["snapshot"]
+            websocket.send('{"type": "configure", "phrases": ["uno"]}')
+            assert "phrases need a model" in read_messages(websocket)[-1]["message"]
     assert (default["language"], english["language"]) == ("es", "english")
     assert english["text"].startswith("He was not") and default["text"] != english["text"]
     assert "nor does the second pass" in unknown["error"]["message"]

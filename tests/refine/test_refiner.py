@@ -141,6 +141,13 @@ def test_the_language_is_the_streams_or_the_default_or_the_models(
     assert script.calls[0].language == heard_as
 
 
+def test_a_model_in_a_language_that_whisper_lacks_goes_unrefined_unless_a_stream_insists(script):
+    with Refiner(script, threads=1, language=None) as refiner:
+        assert not refiner.options_for(StreamOptions(), "cy").keep_audio
+        with pytest.raises(OptionError, match="language 'cy'"):
+            refiner.options_for(StreamOptions(refine=True), "cy")
+
+
 def test_whisper_is_told_the_text_before_and_hears_only_the_finals_own_audio(refiner, script):
     script.readings = [reading("5."), reading("We went."), reading("to the sea.")]
     stream = refiner.open()

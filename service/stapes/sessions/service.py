@@ -204,7 +204,7 @@ class Service:
     def _check_language(self, model: Model, options: StreamOptions) -> None:
         """For a stream under way. In another language than the model's, it has no first pass."""
         if self.refiner and options.keep_audio:
-            self.refiner.options_for(options, model.language)
+            self.refiner.options_for(options, model.language, live=True)
         elif options.is_foreign_to(model.language):
             raise SnapshotError("a stream in this language needs a server with --refine")
 

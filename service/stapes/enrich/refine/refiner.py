@@ -127,6 +127,8 @@ class Refiner:
             return options
         own = language_code(spoken or "en")
         language = options.language or (own if options.phrases else self.language or own)
+        if language == own and own not in self.languages and not options.refine:
+            return options  # Of a server's several models, Whisper may not know one's language.
         self._check(language)
         if {language, own, self.language or "en"} != {"en"}:
             options = options.updated(language=language)
@@ -261,7 +263,7 @@ class SecondPass:
         if (clip := final.audio) is None:
             raise OptionError("the second pass needs a stream opened with keep_audio=True")
         future: Future[Final | None] = Future()
-        if self._options.phrases if clip.phrases is None else clip.phrases:
+        if final.words and (self._options.phrases if clip.phrases is None else clip.phrases):
             future.set_result(replace(final, audio=None))
             return future
         rewriter, refiner = self._rewriter, self._refiner
