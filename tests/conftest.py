@@ -9,6 +9,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import numpy as np
 import pytest
+from hypothesis.internal.conjecture import providers
 
 from stapes import sample
 
@@ -16,6 +17,10 @@ from stapes import sample
 EXCUSED_SKIP = re.compile(r"(?i)GPU|CUDA|x86|STAPES_TEST_PUBLISHED_SHAPE")
 # Started first, so that no worker of a parallel run is left with one of them at the end.
 LONGEST = ("tests/install/", "tests/web/", "tests/training/test_commands", "tests/cluster/")
+
+# Hypothesis mixes in the constants of whichever modules are loaded, so a seeded test would try
+# other examples after each edit, and on each worker. It has no setting for that.
+providers._get_local_constants = lambda: providers._local_constants
 
 
 def pytest_collection_modifyitems(config, items):

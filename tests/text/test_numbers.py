@@ -166,7 +166,8 @@ def test_a_string_of_digits_reads_back_the_same(spoken, sentence):
     digits, said = spoken
     text = written(sentence.format(said))
     is_kept = text.lower() == sentence.format(said)  # "two three hundred" may be an estimate
-    assert re.sub(r"\D", "", text) == digits or (is_kept and said.endswith(("hundred", "thousand")))
+    found = re.sub(r"\D", "", re.sub(r"was,? oh\b", "0", text))  # and "oh" an exclamation
+    assert found == digits or (is_kept and said.endswith(("hundred", "thousand")))
     if "number" in sentence and len(digits) > 4:
         assert text.replace("-", "") == f"my number is {digits}"
     number = text.removeprefix("my number is ").removeprefix("it was ").removesuffix(" I think")
