@@ -1,5 +1,6 @@
 """Retakes docs/page.png, the page as it captions the sample: `python tests/web/screenshot.py`."""
 
+import re
 import sys
 import tempfile
 import wave
@@ -25,7 +26,8 @@ def main(microphone):
         page = browser.new_page(viewport={"width": 860, "height": 500}, device_scale_factor=1.5)
         page.goto(server.http)
         page.get_by_role("button", name="Start listening").click()
-        expect(page.locator("#partial")).to_contain_text("selfish", timeout=60_000)
+        expect(page.locator(".word").first).to_be_visible(timeout=60_000)
+        expect(page.locator("#partial")).to_have_text(re.compile(r"(\S+ ){7}"), timeout=60_000)
         page.screenshot(path=TESTS.parent / "docs" / "page.png")
 
 

@@ -5,6 +5,7 @@ import re
 import wave
 from itertools import pairwise
 from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
 
 import av
 import pytest
@@ -328,6 +329,22 @@ def test_speakers_are_shown_and_saved(page, stand_in):
     turns = [(0, "Hello."), (0, "Ready?"), (1, "Yes."), (0, "Good.")]
     for format, label in (("srt", "[Speaker {}] {}"), ("vtt", "<v Speaker {}>{}")):
         assert [cue[2] for cue in cues(saved(page, format))] == [label.format(*t) for t in turns]
+
+
+def test_settings_reach_the_server(page, stand_in):
+    def options():
+        stand_in.open_file("a.wav")
+        stand_in.finish()
+        query = parse_qs(urlsplit(stand_in.socket.request.path).query)
+        return [query.get(name) for name in ("format", "fillers", "speakers", "hotword")]
+
+    assert options() == [["true"], ["false"], None, None]
+    page.get_by_text("Settings").click()
+    page.get_by_label("Punctuation").uncheck()
+    page.get_by_label("Keep").check()
+    page.get_by_label("Speakers").select_option("3 people")
+    page.get_by_label("Names and rare words").fill("R&D, Zoë Li,")
+    assert options() == [["false"], ["true"], ["3"], ["R&D", "Zoë Li"]]
 
 
 def test_chinese_gets_no_spaces(page, stand_in):

@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
+from stapes.audio.resample import resample
 from stapes.enrich import Formatting
-from support.browser import choose, drop, press, shown_words
-from support.recordings import encode
-from support.server import PATIENCE, SECRET, Server, wait_until
+from support.browser import choose, drop, expect_state, press, shown_words
+from support.recordings import encode, wav
+from support.server import PATIENCE, SECRET, Server, expected_finals, wait_until
 
 KEY = "a key+/="
 RESUMING = ("--secret", SECRET, "--snapshot-seconds", 1)
@@ -65,6 +66,75 @@ def enter_key(page, key):
     expect(page.get_by_label("API key")).to_be_focused()
     page.get_by_label("API key").fill(key)
     page.keyboard.press("Enter")
+
+
+def hear(page, seconds):
+    while page.evaluate("window.sent.size") * 0.04 < seconds:
+        expect(page.locator("#listen")).to_have_text("Stop")
+        page.wait_for_timeout(200)
+
+
+def expect_all_words_after_stop(page, recognizer):
+    """They are the library's transcript of exactly what the browser recorded."""
+    hear(page, 4)
+    press(page, "Stop")
+    expect(page.get_by_role("status")).to_contain_text(re.compile(r"words in \d"))
+    blocks = page.evaluate("[...window.sent].map((block) => new Int16Array(block).join())")
+    samples = np.array(",".join(blocks).split(","), np.float32) / 32768
+    finals = expected_finals(recognizer, samples, format=True, fillers=False)
+    assert shown_words(page) == [word for text, *_ in finals for word in text.split()]
+    expect(page.locator("#partial")).to_be_empty()
+
+
+def listen_past_a_snapshot(page):
+    """Starts by keyboard, and returns in the middle of an utterance."""
+    page.evaluate(NOTE_WHAT_IS_SENT)
+    with page.expect_websocket() as opened:
+        page.get_by_role("button", name="Start listening").press("Enter")
+    hear(page, 1)
+    opened.value.wait_for_event("framereceived", lambda text: '"snapshot"' in text)
+    expect(page.locator("#latency")).to_have_text(re.compile(r"\d+ ms"))
+    expect(page.get_by_role("button", name="Stop")).to_be_focused()
+
+
+def test_captions_outlast_a_server_that_is_killed(page, recognizer):
+    with Server(*RESUMING) as first:
+        page.goto(first.http)
+        listen_past_a_snapshot(page)
+    expect(page.get_by_role("status")).to_contain_text("Reconnecting")
+    with Server(*RESUMING, "--port", first.port) as second:
+        expect_state(page, "listening")
+        expect_all_words_after_stop(page, recognizer)
+        assert second.metrics()["stapes_resumed_streams_total"] == 1
+
+
+def test_captions_outlast_a_change_of_key(page, recognizer):
+    """A snapshot belongs to its key, so a new stream hears the open utterance again."""
+    with Server(*RESUMING, "--api-key", "old") as first:
+        page.goto(first.http)
+        enter_key(page, "wrong")
+        expect(page.get_by_role("alert")).to_contain_text("does not accept this API key")
+        enter_key(page, "old")
+        listen_past_a_snapshot(page)
+        first.process.terminate()
+        first.wait()
+    with Server(*RESUMING, "--api-key", "new", "--port", first.port) as second:
+        expect(page.get_by_role("status")).to_contain_text("Waiting for the API key")
+        enter_key(page, "new")
+        expect_state(page, "listening")
+        expect(page.get_by_role("alert")).to_be_empty()
+        expect_all_words_after_stop(page, recognizer)
+        assert second.metrics("new")["stapes_resumed_streams_total"] == 0
+
+
+@pytest.mark.parametrize("choice", ["2 people", "Find out how many there are"])
+def test_speakers_are_told_apart_on_request(unlocked, sample_audio, choice):
+    higher = resample(sample_audio, 20000, 16000)
+    talk = np.concatenate([np.pad(turn, (0, 16000)) for turn in (sample_audio, higher) * 2])
+    unlocked.get_by_label("Speakers").select_option(choice)
+    drop(unlocked, {"talk.wav": wav((talk * 32767).astype("<i2").tobytes())})
+    expect(unlocked.get_by_role("status")).to_contain_text("talk.wav · ")
+    expect(unlocked.locator(".speaker")).to_have_text(["Speaker 0", "Speaker 1"] * 2)
 
 
 def test_dropped_files_are_done_in_turn(unlocked, recognizer, sample_path, samples):
@@ -131,6 +201,7 @@ def test_a_format_that_the_browser_cannot_play_says_so(unlocked, samples):
     page, short = unlocked, samples[:48000]
     files = {
         "a.avi": encode(short, "avi", "pcm_s16le", video=True),
+        "a.wma": encode(short, "asf", "wmav2", bit_rate=32000),
         "a.aiff": encode(short, "aiff", "pcm_s16be"),
         "a.m4a": encode(short, "ipod", "alac"),
         "a.ac3": encode(short.repeat(2), "ac3", "ac3", 32000),

@@ -24,7 +24,7 @@ export class Settings {
   query() {
     const hotwords = $("hotwords").value.split(",").map((word) => word.trim());
     return [
-      ["format", $("format").checked],
+      ...["format", "fillers"].map((name) => [name, $(name).checked]),
       ...["model", "speakers"].map((name) => [name, $(name).value]).filter(([, value]) => value),
       ...hotwords.filter(Boolean).map((word) => ["hotword", word]),
     ];
