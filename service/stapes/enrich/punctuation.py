@@ -14,9 +14,9 @@ from stapes.text.formatting import capitalised, ends_sentence
 from stapes.text.number_words import SCALES, NumberReader
 
 # Chances past which a word gets a mark, the mark ends the sentence, and that is a question.
-MARKED, ENDING, ASKING = 0.45, 0.5, 0.4
+MARKED, ENDING, ASKING = 0.5, 0.6, 0.45
 # The same for a sentence's end where no later word is known. "Yes," is worse than a stop too many.
-ENDING_BY_GAP = {Gap.PAUSE: 0.4, Gap.CUT: 1.0, Gap.END: -1.0}
+ENDING_BY_GAP = {Gap.PAUSE: 0.3, Gap.CUT: 1.0, Gap.END: -1.0}
 
 
 def punctuate(
