@@ -130,7 +130,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path)
     parser.add_argument("bundle", type=Path)
-    parser.add_argument("--steps", type=int, default=7000)
+    parser.add_argument("--steps", type=int, default=3100)
     parser.add_argument("--seconds", type=float, default=np.inf, help="stop after this long")
     options = parser.parse_args()
     torch.manual_seed(0)
