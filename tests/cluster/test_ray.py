@@ -26,6 +26,8 @@ END = {"type": "end"}
 def cluster():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAY_ADDRESS", "local")
+        # Ray lowers its workers' priority, so beside other tests they would miss its time limits.
+        patch.setenv("RAY_worker_niceness", "0")
         with connected(cpus=2):
             yield
 

@@ -38,6 +38,7 @@ def test_a_character_model_learns_its_recording(
     options = "--epochs", 400, "--rate", 0.015, "--dev", letters, *method
     assert stapes("train", letters, "--output", tmp_path, *options, *TINY) == 0
     assert "token errors: letters" in capsys.readouterr().err
+    assert sys.float_info.min / 2 > 0, "denormal numbers are still flushed"
     heard, said = Recognizer(tmp_path / "model").transcribe(sample_path).text, sample_text.split()
     assert sum(word in heard.split() for word in said) > len(said) / 2
 

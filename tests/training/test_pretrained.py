@@ -1,6 +1,7 @@
 """Training on Whisper's encoder, with a small one of random weights."""
 
 import json
+import sys
 
 import numpy as np
 import pytest
@@ -170,6 +171,7 @@ def test_a_stopped_run_goes_on_and_learns_its_recording(
         float(log.split("token errors: ")[-1].split("%")[0]) for log in (first, second)
     )
     assert after < 50 < before
+    assert sys.float_info.min / 2 > 0, "denormal numbers are still flushed"
     assert "was" in Recognizer(tmp_path / "model").transcribe(sample_path).text.split()
 
 

@@ -21,6 +21,7 @@ from stapes_models.pretrained.speech import Clip
 from stapes_models.pretrained.whisper import CHUNK_SAMPLES, RATE
 from stapes_models.products import Products
 from stapes_models.stack import Weights
+from stapes_models.training import denormals
 from stapes_models.training.dataset import DataError
 from stapes_models.training.model import edit_distance, greedy_tokens
 from stapes_models.training.muon import Muon
@@ -97,6 +98,7 @@ class Trainer:
             name: array.cpu().half().numpy() for name, array in self._learnt.state_dict().items()
         }
 
+    @denormals.flushed()
     def distil(self, speech: Sequence[Sequence[Clip]], noises: Sequence[Clip]) -> None:
         progress, seconds = self._distilled, 60 * self._schedule.distil_minutes
         if progress.seconds >= seconds:
@@ -118,6 +120,7 @@ class Trainer:
         # The gradients to come have another size.
         self._encoder_optimiser.state.clear()
 
+    @denormals.flushed()
     def train(
         self, examples: Sequence[Example], noises: Sequence[Clip], dev: Sequence[Example]
     ) -> None:
@@ -189,7 +192,6 @@ class Trainer:
         step: Callable[[float], tuple[Tensor, int]],
     ) -> Iterator[str]:
         """Steps until the share that is done reaches 1. A step gives its loss and its samples."""
-        torch.set_flush_denormal(True)
         while share() < 1:
             losses, seconds, hours = [], progress.seconds, progress.hours_heard
             while share() < 1 and progress.seconds - seconds < REPORT_SECONDS:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stapes_models.training import checkpoint
+from stapes_models.training import checkpoint, denormals
 from stapes_models.training.augmentation import Augmenter
 from stapes_models.training.batches import Batch, Batches
 from stapes_models.training.dataset import FRAMES_PER_SECOND, Dataset
@@ -63,8 +63,8 @@ class Trainer:
         by_time = self.progress.seconds / 60 / self.schedule.minutes
         return min(max(self.progress.epochs / self.schedule.epochs, by_time), 1.0)
 
+    @denormals.flushed()
     def run(self, data: Sequence[Dataset], dev: Sequence[Dataset]) -> None:
-        torch.set_flush_denormal(True)
         progress, batches, reports = self.progress, None, 0
         if self.schedule.sequence_loss:
             self._learn.competitors = self._competitors(data)
