@@ -118,6 +118,9 @@ def main() -> None:
     parser.add_argument("--model")
     parser.add_argument("--noise", type=Path, metavar="FILE", help="default: pink noise")
     parser.add_argument("--every", type=int, default=1, metavar="N", help="one recording in N")
+    parser.add_argument(
+        "--orders", type=int, default=0, metavar="N", help="pool the calls of N shuffles of a set"
+    )
     parser.add_argument("--kinds", nargs="+", choices=kinds, default=kinds)
     options = parser.parse_args()
     recognizer = Recognizer(options.model, threads=1)
@@ -136,11 +139,13 @@ def main() -> None:
     for path in options.manifests:
         entries = read_manifest(path)[:: options.every]
         clips, texts = [each.read(RATE) for each in entries], [each.text or "" for each in entries]
-        tens = [slice(n, n + CALL_RECORDINGS) for n in range(0, len(clips), CALL_RECORDINGS)]
+        orders = [np.random.default_rng(n).permutation(len(clips)) for n in range(options.orders)]
+        cuts = range(CALL_RECORDINGS, len(clips), CALL_RECORDINGS)
+        tens = [ten for order in orders or [np.arange(len(clips))] for ten in np.split(order, cuts)]
         for kind in options.kinds:
             if kind in changes:
-                calls = [call(clips[ten], **changes[kind]) for ten in tens]
-                cells = row(recognizer, [" ".join(texts[ten]) for ten in tens], calls)
+                calls = [call([clips[n] for n in ten], **changes[kind]) for ten in tens]
+                cells = row(recognizer, [" ".join(texts[n] for n in ten) for ten in tens], calls)
             else:
                 cells = row(recognizer, texts, clips)
             print(f"| {path.stem} | {kind} | {' | '.join(cells)} |", flush=True)

@@ -20,8 +20,8 @@ from stapes.enrich import format_recording
 from stapes.errors import OptionError
 
 _MOST_NAMED = 20
-# The mean over a recording's words. Most conversation falls below it, and little read speech.
-_LOW_CONFIDENCE, _FEWEST_WORDS = 0.75, 8
+# The mean over a recording's words is about 0.8 in conversation, and 0.9 in clear read speech.
+_LOW_CONFIDENCE, _FEWEST_WORDS = 0.85, 8
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
