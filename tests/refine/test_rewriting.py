@@ -113,6 +113,18 @@ def test_what_the_first_pass_is_sure_of_stays(first, whisper, confidence, final)
     assert rewrite(heard(first, confidence=0.6), said).text == whisper
 
 
+@pytest.mark.parametrize(("whisper", "final"), [(0.6, "gotten"), (0.75, "gone")])
+def test_a_fairly_sure_word_stays_only_with_a_clear_lead(whisper, final):
+    said = reading("It has gone worse.", confidence=whisper)
+    refined = rewrite(heard("it has gotten worse", confidence=0.85), said)
+    assert refined.text == f"It has {final} worse."
+
+
+def test_a_quick_reading_far_from_the_first_pass_is_redone_with_care():
+    script = Script(reading("For help.", is_quick=True), reading("Or out?"))
+    assert Rewriter(script).rewrite([heard("or out", confidence=0.6)])[0].text == "Or out?"
+
+
 def test_digits_that_run_together_in_a_window_go_back_to_their_finals():
     finals = [
         heard(word, 3 * n, confidence=0.6) for n, word in enumerate(["four", "five", "three"])

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from rapidfuzz.distance import LCSseq
 
-from stapes.enrich.refine.alignment import key_of, letters
+from stapes.enrich.refine.alignment import key_of, letters, mean_confidence
 from stapes.events import Word
 from stapes.text.formatting import ends_sentence
 from stapes.text.numbers import write_numbers
@@ -19,6 +19,8 @@ _ENDLESS = 4  # copies that are a loop even with no first pass to count them
 # The first pass's least confidence, and Whisper's greatest, at which the first pass's words stay.
 _SURE, _UNSURE = 0.9, 0.5
 _UNSURE_OF_NUMBER = 0.9
+# They also stay if their mean is this high, and so far above that of Whisper's words.
+_FAIRLY_SURE, _CLEAR_LEAD = 0.8, 0.15
 
 
 def without_echo(words: Sequence[Word], first: Sequence[Word]) -> Sequence[Word]:
@@ -82,14 +84,15 @@ def only_hesitates(first: Sequence[Word]) -> bool:
 
 
 def _outweigh(ours: Sequence[Word], theirs: Sequence[Word]) -> bool:
-    if not ours or _least(ours) < _SURE:
-        return False
     if _units(ours) == _units(theirs):
         return _is_long_number(ours)
-    is_number = any(unit.isdigit() for unit in _units(ours))
     # Whisper may have heard what the first pass missed.
-    is_longer = len(_units(theirs)) > len(_units(ours)) + 1
-    return not is_longer and _least(theirs) < (_UNSURE_OF_NUMBER if is_number else _UNSURE)
+    if not ours or len(_units(theirs)) > len(_units(ours)) + 1:
+        return False
+    if mean_confidence(ours) > max(_FAIRLY_SURE, mean_confidence(theirs) + _CLEAR_LEAD):
+        return True
+    is_number = any(unit.isdigit() for unit in _units(ours))
+    return _least(ours) >= _SURE and _least(theirs) < (_UNSURE_OF_NUMBER if is_number else _UNSURE)
 
 
 def _were_dropped(ours: Sequence[Word], neighbours: Sequence[Word]) -> bool:
