@@ -221,7 +221,7 @@ def main() -> None:
     )
     add = parser.add_argument
     add("manifest", help="speech, with texts")
-    add("--parts", nargs="+", choices=PARTS, default=PARTS)
+    add("--parts", nargs="+", choices=PARTS, default=[*PARTS])
     add("--plots", type=Path, metavar="DIR", help="draw lag.svg there")
     add("--seconds", type=float, default=12, help="that a count of streams must hold (12)")
     add("--streams", type=int, help="try this count only, in place of each search")

@@ -56,7 +56,7 @@ def whole(model, sample_pcm):
 def test_first_use_needs_no_pytorch(first_use, sample_text):
     assert first_use.returncode == 0, first_use.stderr
     assert "setting up stapes-en-large, once" in first_use.stderr
-    assert score(sample_text, first_use.stdout).rate < 0.25
+    assert score(sample_text, first_use.stdout).rate < 0.15
 
 
 def test_later_uses_need_neither_the_hub_nor_whisper(model, monkeypatch):
