@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 from text_exclusion import Exclusion
+from text_prepare import NODS, parse_options
 from text_sources import SPOKEN, WRITTEN
 
 from stapes.language.numbers import mark_dates_and_money
@@ -31,7 +32,6 @@ SOURCES = {name: SPOKEN[name][0] for name in SPOKEN if name != "everyday"} | {
 _TURN = "\N{PILCROW SIGN}"
 _DASH = re.compile(r" ?(?:--+|[\u2013\u2014\u2026])| -(?= )")
 _LOOSE_MARK = re.compile(r" +(?=[,.?!;:](?:\s|$))")
-_NODS = re.compile(r"\b[MmUu]m+ ?-? ?hm+\b")
 
 
 class Labeller(dict[str, bytes]):
@@ -73,7 +73,7 @@ def prepare(files: Iterable[list[str]], excluded_lines: list[str], output: Path)
     labeller, words, labels = Labeller(), [], []
     exclusion = Exclusion(excluded_lines, labeller.tokenizer)
     for documents in filter(None, files):
-        encoded = [labeller.encode(_NODS.sub("mhm", text)) for text in documents]
+        encoded = [labeller.encode(NODS.sub("mhm", text)) for text in documents]
         tokens, marks = map(np.concatenate, zip(*encoded, strict=True))
         kept = exclusion.usable(tokens, [len(one) for one, _ in encoded]) & (tokens != BOUNDARY)
         words.append(tokens[kept])
@@ -92,12 +92,7 @@ def prepare(files: Iterable[list[str]], excluded_lines: list[str], output: Path)
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--exclude", type=Path, required=True, help="transcripts, one a line")
-    parser.add_argument("--clones", type=Path, required=True, help="folder for the repositories")
-    parser.add_argument("--work", type=Path, required=True, help="folder for the results")
-    options = parser.parse_args()
-    options.work.mkdir(parents=True, exist_ok=True)
-    excluded_lines = options.exclude.read_text(encoding="utf-8").splitlines()
+    options, excluded_lines = parse_options(parser)
     for name, collection in reversed(SOURCES.items()):
         if not (output := options.work / f"{name}.npz").exists():
             prepare(collection.read(options.clones), excluded_lines, output)

@@ -19,7 +19,7 @@ from text_sources import SPOKEN, WRITTEN
 from stapes.language.text import BOUNDARY, Tokenizer
 
 _CAPITALS = re.compile(r"\b[A-Z]{2,5}s?\b")
-_NODS = re.compile(r"\b[MmUu]m+ ?-? ?hm+\b")
+NODS = re.compile(r"\b[MmUu]m+ ?-? ?hm+\b")
 
 
 def prepare(name: str, files: Iterable[list[str]], excluded_lines: list[str], work: Path) -> None:
@@ -30,7 +30,7 @@ def prepare(name: str, files: Iterable[list[str]], excluded_lines: list[str], wo
     capitals: Counter[str] = Counter()
     for documents in files:
         if name not in WRITTEN:
-            documents = [_NODS.sub("mhm", text) for text in documents]
+            documents = [NODS.sub("mhm", text) for text in documents]
             capitals.update(_CAPITALS.findall(" ".join(documents)))
         pieces.append(exclusion.filtered([tokenizer.encode(text) for text in documents]))
         document_count += len(documents)
@@ -49,15 +49,20 @@ def prepare(name: str, files: Iterable[list[str]], excluded_lines: list[str], wo
     )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("kind", choices=("written", "spoken"))
+def parse_options(parser: argparse.ArgumentParser) -> tuple[argparse.Namespace, list[str]]:
+    """With the flags that every text recipe has. Also gives the lines to exclude."""
     parser.add_argument("--exclude", type=Path, required=True, help="transcripts, one a line")
     parser.add_argument("--clones", type=Path, required=True, help="folder for the repositories")
     parser.add_argument("--work", type=Path, required=True, help="folder for the results")
     options = parser.parse_args()
     options.work.mkdir(parents=True, exist_ok=True)
-    excluded_lines = options.exclude.read_text(encoding="utf-8").splitlines()
+    return options, options.exclude.read_text(encoding="utf-8").splitlines()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("kind", choices=("written", "spoken"))
+    options, excluded_lines = parse_options(parser)
     for name, collections in reversed((WRITTEN if options.kind == "written" else SPOKEN).items()):
         if not (options.work / f"{name}.npy").exists():
             files = (file for collection in collections for file in collection.read(options.clones))
