@@ -1,7 +1,7 @@
 """What a stream reports. Times are seconds from the stream's first sample."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
@@ -105,7 +105,11 @@ class Final:
 
     @property
     def confidence(self) -> float:
-        return sum(word.confidence for word in self.words) / max(len(self.words), 1)
+        return mean_confidence(self.words)
+
+
+def mean_confidence(words: Sequence[Word]) -> float:
+    return sum(word.confidence for word in words) / max(len(words), 1)
 
 
 def with_speaker(final: Final, speaker: int) -> Final:

@@ -83,9 +83,7 @@ class Result:
 
     def complete(self) -> None:
         if self.relabel:
-            for number, heard in enumerate(self.channels):
-                self.channels[number] = FinalLog()
-                self.channels[number].extend(self.relabel(heard))
+            self.channels = [FinalLog(self.relabel(heard)) for heard in self.channels]
             self.relabel = None
 
     @property

@@ -13,10 +13,6 @@ _SHORTEST_WORD = 0.02
 _SOUNDS_ALIKE = 0.6
 
 
-def mean_confidence(words: Sequence[Word]) -> float:
-    return sum(word.confidence for word in words) / max(len(words), 1)
-
-
 def letters(words: Iterable[Word]) -> str:
     return "".join(key_of(word.word) for word in words)
 

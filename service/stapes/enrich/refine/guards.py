@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from enum import Enum
 from itertools import groupby, pairwise
 
-from stapes.enrich.refine.alignment import letters, mean_confidence, similarity
+from stapes.enrich.refine.alignment import letters, similarity
 from stapes.enrich.refine.whisper import Reading
-from stapes.events import Word
+from stapes.events import Word, mean_confidence
 from stapes.text.numbers import write_numbers
 
 _UNRELATED = 0.4  # Two unrelated English sentences share about this much of their letters.

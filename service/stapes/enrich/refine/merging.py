@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from rapidfuzz.distance import LCSseq
 
-from stapes.enrich.refine.alignment import key_of, letters, mean_confidence
-from stapes.events import Word
+from stapes.enrich.refine.alignment import key_of, letters
+from stapes.events import Word, mean_confidence
 from stapes.text.formatting import ends_sentence
 from stapes.text.numbers import write_numbers
 
@@ -84,14 +84,15 @@ def only_hesitates(first: Sequence[Word]) -> bool:
 
 
 def _outweigh(ours: Sequence[Word], theirs: Sequence[Word]) -> bool:
-    if _units(ours) == _units(theirs):
+    our_units, their_units = _units(ours), _units(theirs)
+    if our_units == their_units:
         return _is_long_number(ours)
     # Whisper may have heard what the first pass missed.
-    if not ours or len(_units(theirs)) > len(_units(ours)) + 1:
+    if not ours or len(their_units) > len(our_units) + 1:
         return False
     if mean_confidence(ours) > max(_FAIRLY_SURE, mean_confidence(theirs) + _CLEAR_LEAD):
         return True
-    is_number = any(unit.isdigit() for unit in _units(ours))
+    is_number = any(unit.isdigit() for unit in our_units)
     return _least(ours) >= _SURE and _least(theirs) < (_UNSURE_OF_NUMBER if is_number else _UNSURE)
 
 

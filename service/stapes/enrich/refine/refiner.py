@@ -243,9 +243,10 @@ class SecondPass:
         self.late = 0
         """How many finals went out unrefined at their deadline."""
         self._refiner, self._rewriter = refiner, rewriter
-        self._options, self._is_english = options or StreamOptions(), rewriter.language == "en"
+        self._options, is_english = options or StreamOptions(), rewriter.language == "en"
+        sieve = without_fillers if is_english and not self._options.fillers else None
         # A file's windows finish in any order.
-        self._chain = Chain(Formatting(english=self._is_english, in_order=live))
+        self._chain = Chain(Formatting(english=is_english, in_order=live), sieve=sieve)
         if saved is not None:
             self._chain.load(Snapshot.unpack(saved))
         self._filling: _Window | None = None
@@ -367,13 +368,10 @@ class SecondPass:
             if final and not final.words:
                 cause = "the second pass failed or was stopped, and this language has no other"
                 return future.set_exception(StapesError(cause))
-            if final and self._is_english and not self._options.fillers:
-                final = without_fillers(final)
-            if final:
-                final = self._chain.rewrite(replace(final, audio=None))
-                if self.live:
-                    self._context = context_after(self._context, [final])
-            future.set_result(final)
+            kept = self._chain.finals(replace(final, audio=None)) if final else []
+            if kept and self.live:
+                self._context = context_after(self._context, kept)
+            future.set_result(kept[0] if kept else None)
 
 
 @functools.lru_cache(16)
